@@ -1,0 +1,1 @@
+"""Optimizers, data, checkpoints and the training loop."""
