@@ -1,0 +1,77 @@
+"""JAX primitives that have a plain form for every platform and a tuned one for the CPU.
+
+A primitive keeps an op whole until XLA is handed the program. So its derivative is the rule given here and
+never the derivative of a tuned loop, and forward mode and `vmap` still work, which `custom_vjp` would forbid.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+Form = Callable[..., Any]
+
+
+def define(name: str, plain: Form, cpu: Form, multiple_results: bool = False) -> Primitive:
+    """A primitive that runs `cpu` on one CPU device and `plain` everywhere else.
+
+    Both forms take arrays by position and hashable options by keyword.
+    """
+    primitive = Primitive(name)
+    primitive.multiple_results = multiple_results
+
+    @partial(jax.jit, static_argnums=0)
+    def run(options: tuple[tuple[str, Any], ...], *arrays: jax.Array) -> Any:
+        return primitive.bind(*arrays, **dict(options))
+
+    def evaluate(*arrays: jax.Array, **options: Any) -> Any:
+        with jax.disable_jit(False):  # or `run` would call this function again
+            return run(tuple(options.items()), *arrays)
+
+    def describe(*avals: Any, **options: Any) -> Any:
+        results = jax.make_jaxpr(partial(plain, **options))(*avals).out_avals
+        return results if multiple_results else results[0]
+
+    def batch(arrays: Sequence[jax.Array], axes: Sequence[int | None], **options: Any) -> Any:
+        results = jax.vmap(partial(plain, **options), tuple(axes))(*arrays)
+        return results, [0] * len(results) if multiple_results else 0
+
+    def lower_for_cpu(context: Any, *operands: Any, **options: Any) -> Any:
+        # The tuned forms loop over the batch, which would make every device gather all of a sharded one.
+        # They also do arithmetic on sizes, which `jax.export` may have left symbolic.
+        alone = getattr(context.module_context.axis_context, "num_devices", 1) == 1
+        sizes = [size for aval in (*context.avals_in, *context.avals_out) for size in aval.shape]
+        tunable = alone and all(isinstance(size, int) and size > 0 for size in sizes)
+        return mlir.lower_fun(cpu if tunable else plain, multiple_results)(context, *operands, **options)
+
+    primitive.def_impl(evaluate)
+    primitive.def_abstract_eval(describe)
+    batching.primitive_batchers[primitive] = batch
+    mlir.register_lowering(primitive, mlir.lower_fun(plain, multiple_results))
+    mlir.register_lowering(primitive, lower_for_cpu, platform="cpu")
+    return primitive
+
+
+def define_adjoints(primitive: Primitive, first: Form, second: Form | None = None) -> None:
+    """Make a two-operand primitive, linear in each operand that is given an adjoint, differentiable.
+
+    An adjoint is called as `adjoint(cotangent, other_operand, own_shape, **options)`.
+    """
+
+    def transpose(cotangent: Any, a: Any, b: Any, **options: Any) -> tuple[Any, Any]:
+        if isinstance(cotangent, ad.Zero):
+            return None, None
+        if ad.is_undefined_primal(a):
+            return first(cotangent, b, a.aval.shape, **options), None
+        assert second is not None
+        return None, second(cotangent, a, b.aval.shape, **options)
+
+    ad.defjvp(
+        primitive,
+        lambda tangent, a, b, **options: primitive.bind(tangent, b, **options),
+        second and (lambda tangent, a, b, **options: primitive.bind(a, tangent, **options)),
+    )
+    ad.primitive_transposes[primitive] = transpose
