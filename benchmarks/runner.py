@@ -1,0 +1,92 @@
+"""Find the workloads, and run each in a process of its own."""
+
+import dataclasses
+import importlib
+import importlib.metadata
+import json
+import os
+import pkgutil
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+
+import jax
+
+from benchmarks import workloads
+from benchmarks.case import Figure, Workload
+from benchmarks.measure import race
+from benchmarks.results import Outcome
+
+ROOT = Path(__file__).parent.parent
+
+
+def discover() -> tuple[dict[str, Workload], dict[str, Exception]]:
+    """The workloads by name, and the error of each file that does not import."""
+    found: dict[str, Workload] = {}
+    broken = {}
+    for info in pkgutil.iter_modules(workloads.__path__, f"{workloads.__name__}."):
+        try:
+            module = importlib.import_module(info.name)
+        except Exception as error:  # reported by the caller, so that the other files can still run
+            broken[info.name] = error
+            continue
+        for value in vars(module).values():
+            if isinstance(value, Workload) and found.setdefault(value.name, value) is not value:
+                raise ValueError(f"Two workloads are named {value.name}; rename the one in {info.name}.")
+    return found, broken
+
+
+def run_here(workload: Workload, rounds: int, leave_out: Collection[str] = ()) -> Outcome:
+    """Run a workload in this process."""
+    jax.jit(lambda x: x + 1)(0.0)  # starting XLA is not part of the first contender's compile time
+    outcome = Outcome(workload.name, workload.description)
+    for item in workload.items():
+        if isinstance(item, Figure):
+            outcome.figures.append(item)
+        else:
+            outcome.races.append(race(item, rounds, leave_out))
+    return outcome
+
+
+def run_apart(workload: Workload, rounds: int, leave_out: Collection[str] = ()) -> Outcome:
+    """Run a workload in a new process. Raises `CalledProcessError` if it fails."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "outcome.json"
+        arguments = [workload.module, workload.name, str(rounds), str(path), *leave_out]
+        subprocess.run([sys.executable, "-m", "benchmarks.runner", *arguments], cwd=ROOT, check=True)
+        return Outcome.from_json(json.loads(path.read_text()))
+
+
+def cpu_name() -> str:
+    """The processor, its widest x86 vector instructions and the cores in use."""
+    path = Path("/proc/cpuinfo")
+    info = path.read_text() if path.exists() else ""
+    model = re.search(r"^model name\s*: (.+)$", info, re.MULTILINE)
+    name = model[1] if model else platform.processor() or platform.machine()
+    vectors = " (AVX-512)" if " avx512f" in info else " (AVX2)" if " avx2" in info else ""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return f"{name}{vectors}, {cores} cores"
+
+
+def versions() -> dict[str, str]:
+    """Of Python, and of each library in the races that is installed."""
+    found = {"Python": platform.python_version()}
+    for package in ("jax", "optax", "torch", "flax", "equinox", "numba", "scipy"):
+        try:
+            found[package] = importlib.metadata.version(package)
+        except importlib.metadata.PackageNotFoundError:
+            continue
+    return found
+
+
+def _child(module: str, name: str, rounds: str, path: str, *leave_out: str) -> None:
+    outcome = run_here(getattr(importlib.import_module(module), name), int(rounds), leave_out)
+    Path(path).write_text(json.dumps(dataclasses.asdict(outcome), default=float))
+
+
+if __name__ == "__main__":
+    _child(*sys.argv[1:])
