@@ -1,0 +1,37 @@
+# Each target sets up what it needs in $(VENV), so any of them works alone on a fresh clone.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test test-peers lint bench
+
+# ARGS goes to the program: make demo ARGS="--download --epochs 5"
+demo: $(VENV)/.installed
+	$(BIN)/python examples/fashion_mnist.py $(ARGS)
+
+test: $(VENV)/.installed-test
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+# The tests that compare with PyTorch or download pretrained weights.
+test-peers: $(VENV)/.installed-test $(VENV)/.installed-peers
+	$(BIN)/python -m pytest -m "torch or download" $(ARGS)
+
+lint: $(VENV)/.installed-lint
+	$(BIN)/python -m ruff check .
+	$(BIN)/python -m ruff format --check .
+	$(BIN)/python -m mypy --strict vbtensor layers training
+
+# Rewrites the figures of docs/performance.md.
+bench: $(VENV)/.installed-bench
+	$(BIN)/python -m benchmarks --write-docs --save out/benchmarks.json $(ARGS)
+
+# The stamp, not the interpreter, is the target: an interrupted set-up is then done again.
+$(VENV)/.installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("vbtensor needs Python 3.11 or later, not %d.%d. Name another: make PYTHON=python3.12" % sys.version_info[:2])'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.installed-%: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@
