@@ -26,7 +26,7 @@ To add a workload, put a file in `benchmarks/workloads/`; it is discovered, with
 - "PyTorch (default)" and "PyTorch (tuned)" are forms of the one peer "PyTorch": the faster counts.
   The other usual names are "torch.compile", "plain JAX", "Flax NNX" and "Equinox".
 - `vbtensor_step` and `jax_step` make the call to time from a compiled step, and report its memory.
-- A sweep yields several cases, each with a `label`. The manual shows its worst.
+- A workload may yield several cases, each with a `label`. Of more than four, the manual shows the worst.
 - A result that is not a race, such as growth with size, is yielded as a `Figure`.
 
 Each workload runs in a process of its own, which its contenders share.

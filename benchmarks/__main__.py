@@ -8,20 +8,17 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks import report, runner
+from benchmarks import manual, report, runner
+from benchmarks.case import Workload
 from benchmarks.measure import matmul_speed
 from benchmarks.results import Run
 
+DOCS = runner.ROOT / "docs"
+
 
 def main(argv: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help="the workloads to run (default: all)")
-    parser.add_argument("--list", action="store_true", help="list the workloads and stop")
-    parser.add_argument("--rounds", type=int, default=7, help="turns for each contender (default: 7)")
-    parser.add_argument("--no-torch-compile", action="store_true", help="leave it out: it compiles slowly")
-    parser.add_argument("--save", type=Path, metavar="JSON", help="keep the measurements in a file")
+    parser = _parser()
     args = parser.parse_args(argv)
-
     found, broken = runner.discover()
     for module, error in broken.items():
         print(f"{module} does not import: {error!r}", file=sys.stderr)
@@ -32,27 +29,59 @@ def main(argv: list[str] | None = None) -> int:
         parser.error(f"no workload named {', '.join(unknown)}; choose from {', '.join(found)}")
     if args.rounds < 1:
         parser.error(f"--rounds must be at least 1, not {args.rounds}")
+    if args.write_docs and args.names and not args.load:
+        parser.error("--write-docs with names would drop the other rows; add --load with a saved full run")
 
     run = Run(runner.cpu_name(), runner.versions(), args.rounds)
-    failed = [] if args.names else list(broken)
-    for name in args.names or found:
-        start = time.perf_counter()
-        try:
-            outcome = runner.run_apart(found[name], args.rounds, ["torch.compile"] * args.no_torch_compile)
-        except subprocess.CalledProcessError:
-            failed.append(name)
-            continue
-        for dtype in {race.dtype for race in outcome.races if race.flops} - set(run.matmul_speeds):
-            run.matmul_speeds[dtype] = matmul_speed(dtype)
-        run.outcomes.append(outcome)
-        print(f"{report.terminal(run, outcome)}\n  [{time.perf_counter() - start:.0f} s]\n", flush=True)
+    names, failed = (args.names, []) if args.names or args.load else (list(found), list(broken))
+    if args.load:
+        here, run = run, Run.from_json(json.loads(args.load.read_text()))
+        if names and (run.cpu, run.versions, run.rounds) != (here.cpu, here.versions, here.rounds):
+            parser.error(f"cannot add to {args.load}, which was made on {report.machine(run)}")
+    leave_out = ["torch.compile"] if args.no_torch_compile else []
+    failed += [name for name in names if not _measure(run, found[name], leave_out)]
     print(report.machine(run))
+
     if args.save:
         args.save.parent.mkdir(parents=True, exist_ok=True)
         args.save.write_text(json.dumps(dataclasses.asdict(run), indent=1))
     if failed:
-        print(f"Failed: {', '.join(failed)}", file=sys.stderr)
-    return 1 if failed else 0
+        print(f"Failed: {', '.join(failed)}. The manual is unchanged.", file=sys.stderr)
+        return 1
+    if args.write_docs:
+        manual.write_table(run, DOCS / "performance.md", "results")
+        manual.draw_chart(run, DOCS / "images" / "performance.png")
+    if args.write_other_jax:
+        manual.write_table(run, DOCS / "performance.md", "other-jax")
+    return 0
+
+
+def _measure(run: Run, workload: Workload, leave_out: list[str]) -> bool:
+    """Put the workload's outcome into `run`, in place of any older one. False if it failed."""
+    start = time.perf_counter()
+    try:
+        outcome = runner.run_apart(workload, run.rounds, leave_out)
+    except subprocess.CalledProcessError:
+        return False
+    for dtype in {race.dtype for race in outcome.races if race.flops} - set(run.matmul_speeds):
+        run.matmul_speeds[dtype] = matmul_speed(dtype)
+    run.outcomes = list({each.name: each for each in [*run.outcomes, outcome]}.values())
+    print(f"{report.terminal(run, outcome)}\n  [{time.perf_counter() - start:.0f} s]\n", flush=True)
+    return True
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", help="the workloads to run (default: all)")
+    add("--list", action="store_true", help="list the workloads and stop")
+    add("--rounds", type=int, default=7, help="turns for each contender (default: 7)")
+    add("--no-torch-compile", action="store_true", help="leave out torch.compile, which compiles slowly")
+    add("--save", type=Path, metavar="JSON", help="keep the measurements in a file")
+    add("--load", type=Path, metavar="JSON", help="start from a saved run, and repeat only the named ones")
+    add("--write-docs", action="store_true", help="write the table and chart of docs/performance.md")
+    add("--write-other-jax", action="store_true", help="write that page's table for the other JAX version")
+    return parser
 
 
 if __name__ == "__main__":

@@ -1,5 +1,9 @@
 """Results as text: for the terminal, and as the manual's table."""
 
+import math
+import statistics
+from collections.abc import Iterator
+
 from benchmarks.case import OURS, Figure
 from benchmarks.results import Comparison, Outcome, Race, Run
 
@@ -33,14 +37,69 @@ def terminal(run: Run, outcome: Outcome) -> str:
     return "\n".join(lines)
 
 
-def worst_cases(outcome: Outcome) -> list[tuple[Race, Comparison]]:
-    """For each peer, the case in which vbtensor does worst against it."""
-    worst: dict[str, tuple[Race, Comparison]] = {}
-    for race in outcome.races:
-        for c in race.comparisons():
-            if c.peer not in worst or c.ratio < worst[c.peer][1].ratio:
-                worst[c.peer] = race, c
-    return list(worst.values())
+def rows(run: Run) -> Iterator[tuple[Outcome, Race]]:
+    """The races that the manual shows: all of a small workload, and the worst of a sweep."""
+    for outcome in run.outcomes:
+        shown = [min(outcome.races, key=_margin)] if _is_sweep(outcome) else outcome.races
+        yield from ((outcome, race) for race in shown)
+
+
+def table(run: Run) -> str:
+    """The run in Markdown: its races as a table, then its other figures and its skipped peers."""
+    lines = [
+        "| Workload | Our ms | Peer's time over ours | Matmul share | First call, s | Peak MB |",
+        "|---|--:|---|--:|--:|--:|",
+    ]
+    for outcome, race in rows(run):
+        share, ours = run.matmul_share(race), race.timings[OURS]
+        plain = next((c.timing for c in race.comparisons() if c.peer == "plain JAX"), None)
+        first_call = f"{ours.first_call:.1f}" + (f" ({plain.first_call:.1f})" if plain else "")
+        peak = _megabytes(ours.peak_bytes) if ours.peak_bytes else ""
+        if peak and plain and plain.peak_bytes:
+            peak += f" ({_megabytes(plain.peak_bytes)})"
+        ratios = "<br>".join(_judged(c) for c in race.comparisons())
+        cells = [_title(outcome, race), _ms(ours.median), ratios, f"{share:.0%}" if share else ""]
+        lines.append("| " + " | ".join(c.replace("|", "\\|") for c in [*cells, first_call, peak]) + " |")
+    figures = []
+    for outcome in run.outcomes:
+        if outcome.figures:
+            figures += [f"- `{outcome.name}`: {outcome.description}"]
+            figures += [f"  - {_figure(figure)}" for figure in outcome.figures]
+    skipped = {name.partition(" (")[0] for _, race in rows(run) for name in race.skipped}
+    note = f" Not run: {', '.join(sorted(skipped))}." if skipped else ""
+    return "\n\n".join(filter(None, [machine(run) + note, "\n".join(lines), "\n".join(figures)]))
+
+
+def short_name(outcome: Outcome, race: Race) -> str:
+    """Names one of `rows` in the chart."""
+    if _is_sweep(outcome):
+        return f"{outcome.name} (worst)"
+    return f"{outcome.name} ({race.label})" if race.label else outcome.name
+
+
+def _is_sweep(outcome: Outcome) -> bool:
+    return len(outcome.races) > 4
+
+
+def _margin(race: Race) -> float:
+    return min((c.ratio / c.target for c in race.comparisons() if c.target), default=math.inf)
+
+
+def _title(outcome: Outcome, race: Race) -> str:
+    title = f"`{outcome.name}`: {outcome.description}"
+    if not _is_sweep(outcome):
+        return f"{title}; {race.label}" if race.label else title
+    judged = [c for each in outcome.races for c in each.comparisons() if c.target]
+    title += f". The worst of {len(outcome.races)} cases is shown: {race.label}"
+    if not judged:
+        return title
+    median = statistics.median(c.ratio for c in judged)
+    return f"{title}. Median ratio {median:.2f}; {sum(c.missed for c in judged)} below target"
+
+
+def _judged(c: Comparison) -> str:
+    text = f"{c.peer} {_ratio(c)}" + ("" if c.target is None else f", target {c.target:g}")
+    return f"**{text}: missed**" if c.missed else text
 
 
 def _ms(seconds: float) -> str:

@@ -1,0 +1,1 @@
+"""One family of classifiers, written once in each library. Each file starts from the same `Network`."""

@@ -1,0 +1,57 @@
+"""The classifier in vbtensor."""
+
+from collections.abc import Callable
+
+import vbtensor as vb
+from benchmarks.case import Call, Step, vbtensor_step
+from benchmarks.classifier.network import LEARNING_RATE, WEIGHT_DECAY, Network
+from vbtensor import layers, training
+
+
+def compiled(network: Network) -> Step:
+    step = vb.jit(_step(_model(network)))
+    return vbtensor_step(step, vb.tensor(network.x), vb.tensor(network.labels))
+
+
+def eager(network: Network) -> Call:
+    model = _model(network)
+    step, parameters = _step(model), list(model.parameters())
+    x, labels = vb.tensor(network.x), vb.tensor(network.labels)
+
+    def call() -> vb.Tensor:
+        loss = step(x, labels)
+        parameters[-1].array.block_until_ready()  # the loss is ready before the update is
+        return loss
+
+    return call
+
+
+def _model(network: Network) -> vb.Module:
+    stack: list[vb.Module] = []
+    for filters, _ in network.convs:
+        kernel, _, channels, out_channels = filters.shape
+        conv = layers.Conv2D(channels, out_channels, kernel, padding=kernel // 2)
+        stack += [conv, layers.ReLU(), layers.MaxPool2D(2)]
+    if network.convs:
+        stack.append(layers.Flatten())
+    for weight, _ in network.dense:
+        stack += [layers.Linear(*weight.shape), layers.ReLU()]
+    model = layers.Sequential(*stack[:-1]).to(network.x.dtype)
+    values = [value for pair in network.convs + network.dense for value in pair]
+    with vb.no_grad():
+        for parameter, value in zip(model.parameters(), values, strict=True):
+            parameter.copy_(value)
+    return model
+
+
+def _step(model: vb.Module) -> Callable[[vb.Tensor, vb.Tensor], vb.Tensor]:
+    optimizer = training.AdamW(model.parameters(), lr=LEARNING_RATE, weight_decay=WEIGHT_DECAY)
+
+    def step(x: vb.Tensor, labels: vb.Tensor) -> vb.Tensor:
+        loss = layers.cross_entropy(model(x), labels)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
+    return step

@@ -1,0 +1,36 @@
+"""The time before the first step is done."""
+
+import statistics
+import subprocess
+import sys
+import time
+
+import jax
+
+from benchmarks import Figure, workload
+from benchmarks.workloads.classifiers import contenders, fashion_cnn
+
+
+def import_seconds(statement):
+    """What `statement` takes in a new interpreter that has imported JAX."""
+    code = f"import jax, time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
+    return statistics.median(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(3))
+
+
+def first_step_seconds(set_up):
+    jax.clear_caches()
+    step = set_up()
+    start = time.perf_counter()
+    jax.block_until_ready(step())
+    return time.perf_counter() - start
+
+
+@workload
+def startup():
+    """Importing, and compiling the CNN's step."""
+    yield Figure("`import vbtensor` after `import jax`", import_seconds("import vbtensor"), "s", 0.2)
+    yield Figure("With `layers` and `training`", import_seconds("from vbtensor import layers, training"), "s")
+    entrants = contenders(fashion_cnn(), "plain JAX").values()
+    turns = [[first_step_seconds(set_up) for set_up in entrants] for _ in range(3)]
+    ours, plain = map(statistics.median, zip(*turns, strict=True))
+    yield Figure("The first step over plain JAX's", ours / plain, "times", 2)
