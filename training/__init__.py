@@ -1,1 +1,5 @@
 """Optimizers, data, checkpoints and the training loop."""
+
+from . import datasets
+
+__all__ = ["datasets"]

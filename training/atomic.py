@@ -1,0 +1,65 @@
+"""Writing a file so that a crash leaves the old one or the new one, never a part."""
+
+import contextlib
+import glob
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+if sys.platform != "win32":
+    import fcntl
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a draft to write; when the block ends without an error, it replaces `path` durably."""
+    target = Path(path).expanduser().resolve()  # write through a link, not over it
+    if target.exists() and not target.is_file():
+        raise OSError(f"cannot write {path}: it is a folder or a device. Give the name of a file.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    prefix = f".{target.name[:50]}."
+    _remove_abandoned(target.parent, prefix)
+    # A folder, because some writers make temporary files of their own beside the one they are given.
+    with tempfile.TemporaryDirectory(".partial", prefix, target.parent) as folder, _locked(folder):
+        draft = Path(folder, target.name)
+        draft.touch()
+        mode = (target if target.exists() else draft).stat().st_mode
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        draft.chmod(mode)
+        os.replace(draft, target)
+    _sync_folder(target.parent)
+
+
+@contextlib.contextmanager
+def _locked(folder: str | Path) -> Iterator[bool]:
+    """Try to hold a lock that the system releases when its process dies; yield whether it is held."""
+    with Path(folder, ".lock").open("ab") as file:
+        held = False
+        if sys.platform != "win32":
+            with contextlib.suppress(OSError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                held = True
+        yield held
+
+
+def _remove_abandoned(parent: Path, prefix: str) -> None:
+    """Delete the drafts of killed writers, which would otherwise fill the disk."""
+    for folder in parent.glob(f"{glob.escape(prefix)}*.partial"):
+        with contextlib.suppress(OSError), _locked(folder) as held:
+            if held:
+                shutil.rmtree(folder)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Put a rename on the disk. Windows and some network file systems cannot, and refuse."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

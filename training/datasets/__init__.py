@@ -1,0 +1,19 @@
+"""Readers for data sets and the files they come in. Nothing touches the network unless asked."""
+
+from .downloads import download_file
+from .idx import read_idx
+from .images import ImageFolder, image_folder, read_image
+from .mnist_like import FASHION_MNIST_CLASSES, fashion_mnist, mnist
+from .text import read_text
+
+__all__ = [
+    "fashion_mnist",
+    "FASHION_MNIST_CLASSES",
+    "mnist",
+    "image_folder",
+    "ImageFolder",
+    "read_idx",
+    "read_image",
+    "read_text",
+    "download_file",
+]

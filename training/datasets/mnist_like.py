@@ -1,0 +1,155 @@
+"""MNIST and Fashion-MNIST: four IDX files each, under the same names."""
+
+import os
+import re
+import sys
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .downloads import checksum_of, data_folder, download_file
+from .idx import read_idx
+
+Split = tuple[NDArray[np.float32], NDArray[np.int32]]
+
+FASHION_MNIST_CLASSES = (
+    "T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot",
+)  # fmt: skip
+
+_FILES = (
+    "train-images-idx3-ubyte",
+    "train-labels-idx1-ubyte",
+    "t10k-images-idx3-ubyte",
+    "t10k-labels-idx1-ubyte",
+)
+_SAMPLE = Path(__file__).parent / "sample"
+
+
+@dataclass(frozen=True)
+class _Source:
+    name: str
+    url: str
+    checksums: tuple[str, ...]  # of _FILES, gzipped
+
+
+_FASHION_MNIST = _Source(
+    "fashion_mnist",
+    "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
+    (
+        "md5:8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+        "md5:25c81989df183df01b3e8a0aad5dffbe",
+        "md5:bef4ecab320f06d8554ea6380940ec79",
+        "md5:bb300cfdad3c16e7a12a480ee83cd310",
+    ),
+)
+_MNIST = _Source(
+    "mnist",
+    "https://ossci-datasets.s3.amazonaws.com/mnist/",
+    (
+        "md5:f68b3c2dcbeaaa9fbdd348bbdeb94873",
+        "md5:d53e105ee54ea40749a09fcbcd1e9432",
+        "md5:9fb629c4189551a2d022fa330f9573f3",
+        "md5:ec29112dd5afa0611ce80d1b7f02629c",
+    ),
+)
+
+
+def fashion_mnist(
+    root: str | os.PathLike[str] | None = None,
+    download: bool = False,
+    fallback: Literal["sample"] | None = None,
+) -> tuple[Split, Split]:
+    """Fashion-MNIST (Xiao, Rasul and Vollgraf 2017) as `(train, test)`, each `(images, labels)`.
+
+    Images are float32, (N, 28, 28, 1), in [0, 1]; labels are int32 and index `FASHION_MNIST_CLASSES`.
+    `root` is the folder of the four IDX files (by default `~/.cache/vbtensor/fashion_mnist`), and
+    `download=True` fetches them into it. With `fallback="sample"`, a folder that has none of them gives
+    the small sample that comes with vbtensor, and a line on stderr says so.
+    """
+    if fallback not in (None, "sample"):
+        raise ValueError(f'fashion_mnist: fallback is {fallback!r}; it can be "sample" or None.')
+    folder = data_folder(root, _FASHION_MNIST.name)
+    if fallback is None or download or _find(_FASHION_MNIST, folder):
+        return _load(_FASHION_MNIST, folder, download)
+    train, test = _load(_FASHION_MNIST, _SAMPLE, download=False)
+    print(
+        f"Using the built-in Fashion-MNIST sample ({len(train[1]):,} training and {len(test[1]):,} test "
+        f"images): the full data set is not in {folder}.",
+        file=sys.stderr,
+    )
+    return train, test
+
+
+def mnist(root: str | os.PathLike[str] | None = None, download: bool = False) -> tuple[Split, Split]:
+    """MNIST (LeCun and Cortes) as `(train, test)`, each `(images, labels)`, like `fashion_mnist`."""
+    return _load(_MNIST, data_folder(root, _MNIST.name), download)
+
+
+def _load(source: _Source, folder: Path, download: bool) -> tuple[Split, Split]:
+    if folder.is_file():
+        raise NotADirectoryError(
+            f"{source.name}: {folder} is a file. Give the folder of the four IDX files; unpack an archive."
+        )
+    files = _find(source, folder)
+    if missing := [name for name in _FILES if name not in files]:
+        if not download:
+            problem = f"lacks {', '.join(missing)} (gzipped or not)" if folder.exists() else "does not exist"
+            raise FileNotFoundError(
+                f"{source.name}: {folder} {problem}. Give the folder of the four IDX files, or ask for a "
+                "download (download=True)."
+            )
+        for name, checksum in zip(_FILES, source.checksums, strict=True):
+            files[name] = download_file(f"{source.url}{name}.gz", folder / f"{name}.gz", checksum)
+    paths = [files[name] for name in _FILES]
+    other = _MNIST if source is _FASHION_MNIST else _FASHION_MNIST
+    if checksum_of(paths[3], like=other.checksums[3]) == other.checksums[3]:
+        warnings.warn(f"{source.name}: the files in {folder} are those of {other.name}.", stacklevel=3)
+    return _read_split(source, *paths[:2]), _read_split(source, *paths[2:])
+
+
+def _find(source: _Source, root: Path) -> dict[str, Path]:
+    """The files in the folder that has most of them. Two folders may hold different sets: never mix."""
+    own = [path for path in _entries(root) if _plain(path.name) == _plain(source.name)]
+    folders = [*own, root]
+    folders += [path for folder in folders for path in _entries(folder) if _plain(path.name) == "raw"]
+    return max(map(_files_in, folders), key=len)
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    found = {}
+    for entry in _entries(folder):  # sorted, so a gzipped copy, which has a checksum, comes last and wins
+        for name in _FILES:
+            if _plain(entry.name) == _plain(name):
+                # Some unpackers put each file in a folder of its own name.
+                for path in _entries(entry) or [entry]:
+                    if path.is_file() and _plain(path.name) == _plain(name):
+                        found[name] = path
+    return found
+
+
+def _entries(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        return []
+    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+
+
+def _plain(name: str) -> str:
+    """A name without the differences of case, punctuation and compression."""
+    return re.sub(r"\.gz$|[-_. ]", "", name.lower())
+
+
+def _read_split(source: _Source, image_path: Path, label_path: Path) -> Split:
+    images, labels = read_idx(image_path), read_idx(label_path)
+    if images.ndim != 3 or images.dtype != np.uint8:
+        problem = f"{image_path} holds {images.dtype} of shape {images.shape}, not uint8 (N, height, width)"
+    elif labels.shape != images.shape[:1]:
+        problem = f"{image_path} holds {len(images):,} images but {label_path} has shape {labels.shape}"
+    elif (wrong := labels[~np.isin(labels, range(10))]).size:
+        problem = f"{label_path} holds the label {wrong[0]}, and the classes are 0 to 9"
+    else:
+        return np.divide(images[..., None], 255, dtype=np.float32), labels.astype(np.int32)
+    raise ValueError(f"{source.name}: {problem}. Download or copy the files again; read_idx reads any IDX.")
