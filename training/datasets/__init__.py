@@ -4,12 +4,15 @@ from .downloads import download_file
 from .idx import read_idx
 from .images import ImageFolder, image_folder, read_image
 from .mnist_like import FASHION_MNIST_CLASSES, fashion_mnist, mnist
+from .planetoid import Graph, cora
 from .text import read_text
 
 __all__ = [
     "fashion_mnist",
     "FASHION_MNIST_CLASSES",
     "mnist",
+    "cora",
+    "Graph",
     "image_folder",
     "ImageFolder",
     "read_idx",
