@@ -2,20 +2,27 @@
 
 Max-pooling notes each window's *winner*, the place of its maximum counted in row order, and the backward pass
 sends the gradient there. Padding never wins, the first cell wins a tie, and NaN wins over numbers.
+
+On a CPU a small window is unrolled into strided slices. XLA's `reduce_window` is not fused with its neighbours
+there, and its gradient is a scalar loop that searches every window again.
 """
 
 import math
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.interpreters import ad
 
+from .conv_xla import Geometry, Shape
 from .primitive import define, define_adjoints
+from .windows import fold, unfold
 
-Shape = tuple[int, ...]
 Pair = tuple[jax.Array, jax.Array]
+
+_MOST_UNROLLED = 25
 
 
 class Window(NamedTuple):
@@ -26,88 +33,131 @@ class Window(NamedTuple):
     padding: tuple[tuple[int, int], tuple[int, int]] = ((0, 0), (0, 0))
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(1,))
 def max_pool2d(x: jax.Array, window: Window) -> jax.Array:
     """The largest value in each window."""
-    return _reduce(x, _lowest(x.dtype), lax.max, window)
-
-
-@max_pool2d.defjvp
-def _max_pool2d_jvp(window: Window, primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> Pair:
-    winner = _winner.bind(lax.stop_gradient(primals[0]), window=window)
-    return max_pool2d(primals[0], window), _take.bind(tangents[0], winner, window=window)
+    y: jax.Array = _max.bind(x, window=window)
+    return y
 
 
 def max_pool2d_indices(x: jax.Array, window: Window) -> jax.Array:
     """The flat index into `x` of each window's winner, as int32."""
-    return _flat_index(_winner.bind(lax.stop_gradient(x), window=window), x.shape, window)
+    index = _flat_index(_winner.bind(x, window=window), x.shape, window)
+    return lax.broadcasted_iota(jnp.int32, index.shape, 0) * math.prod(x.shape[1:]) + index
 
 
 def max_pool2d_backward(grad_output: jax.Array, arg_max: jax.Array, input_shape: Shape) -> jax.Array:
     """Add each gradient to the cell that `arg_max` names."""
-    total = jnp.zeros(math.prod(input_shape), jnp.promote_types(grad_output.dtype, jnp.float32))
-    total = total.at[arg_max].add(grad_output.astype(total.dtype))
+    wide = _widen(grad_output)
+    total = jnp.zeros(math.prod(input_shape), wide.dtype).at[arg_max].add(wide)
     return total.reshape(input_shape).astype(grad_output.dtype)
 
 
 def avg_pool2d(x: jax.Array, window: Window) -> jax.Array:
     """The mean of each window. Padding counts, as zeros."""
-    total = _reduce(x.astype(jnp.promote_types(x.dtype, jnp.float32)), 0, lax.add, window)
-    return (total / math.prod(window.size)).astype(x.dtype)
+    return (_reduce(_widen(x), 0, lax.add, window) / math.prod(window.size)).astype(x.dtype)
+
+
+def _widen(a: jax.Array) -> jax.Array:
+    return a.astype(jnp.promote_types(a.dtype, jnp.float32))
 
 
 def _lowest(dtype: Any) -> Any:
-    return -math.inf if jnp.issubdtype(dtype, jnp.floating) else dtype.type(jnp.iinfo(dtype).min)
+    return dtype.type(-math.inf if jnp.issubdtype(dtype, jnp.floating) else jnp.iinfo(dtype).min)
 
 
 def _reduce(operands: Any, start: Any, combine: Any, window: Window) -> Any:
     size, stride, padding = window
-    return lax.reduce_window(
-        operands, start, combine, (1, *size, 1), (1, *stride, 1), ((0, 0), *padding, (0, 0))
-    )
+    margins = ((0, 0), *padding, (0, 0))
+    return lax.reduce_window(operands, start, combine, (1, *size, 1), (1, *stride, 1), margins)
 
 
 def _corner(shape: Shape, axis: int, window: Window) -> jax.Array:
     """The first row (axis 1) or column (axis 2) of each window, negative where it is padding."""
-    return (
-        lax.broadcasted_iota(jnp.int32, shape, axis) * window.stride[axis - 1] - window.padding[axis - 1][0]
-    )
+    index = lax.broadcasted_iota(jnp.int32, shape, axis)
+    return index * window.stride[axis - 1] - window.padding[axis - 1][0]
 
 
 def _flat_index(winner: jax.Array, input_shape: Shape, window: Window) -> jax.Array:
-    _, height, width, channels = input_shape
+    """Each winner's flat index within its own image."""
+    _, _, width, channels = input_shape
     down, across = jnp.divmod(winner.astype(jnp.int32), window.size[1])
     row, column = _corner(winner.shape, 1, window) + down, _corner(winner.shape, 2, window) + across
-    image, channel = (lax.broadcasted_iota(jnp.int32, winner.shape, axis) for axis in (0, 3))
-    return ((image * height + row) * width + column) * channels + channel
+    return (row * width + column) * channels + lax.broadcasted_iota(jnp.int32, winner.shape, 3)
 
 
-def _plain_winner(x: jax.Array, *, window: Window) -> jax.Array:
+def _search(x: jax.Array, window: Window) -> Pair:
+    """Each window's maximum and its place in the image. With `lax.max` alone, jax 0.10 drops NaN on a CPU."""
+
     def better(a: Pair, b: Pair) -> Pair:
         a_nan, b_nan = a[0] != a[0], b[0] != b[0]
         tie = (a[0] == b[0]) | (a_nan & b_nan)
         wins = jnp.where(tie, a[1] < b[1], (a[0] > b[0]) | a_nan)
         return jnp.where(wins, a[0], b[0]), jnp.where(wins, a[1], b[1])
 
-    width = x.shape[2]
-    cells = lax.broadcasted_iota(jnp.int32, x.shape, 1) * width + lax.broadcasted_iota(jnp.int32, x.shape, 2)
-    start = jnp.array(_lowest(x.dtype), x.dtype), jnp.int32(jnp.iinfo(jnp.int32).max)
-    row, column = jnp.divmod(_reduce((x, cells), start, better, window)[1], width)
+    row, column = (lax.broadcasted_iota(jnp.int32, x.shape, axis) for axis in (1, 2))
+    start = _lowest(x.dtype), jnp.int32(jnp.iinfo(jnp.int32).max)
+    found: Pair = _reduce((x, row * x.shape[2] + column), start, better, window)
+    return found
+
+
+def _plain_max(x: jax.Array, *, window: Window) -> jax.Array:
+    return _search(x, window)[0]
+
+
+def _plain_winner(x: jax.Array, *, window: Window) -> jax.Array:
+    row, column = jnp.divmod(_search(x, window)[1], x.shape[2])
     down, across = row - _corner(row.shape, 1, window), column - _corner(row.shape, 2, window)
     return (down * window.size[1] + across).astype(jnp.int8 if math.prod(window.size) < 128 else jnp.int32)
 
 
 def _plain_take(x: jax.Array, winner: jax.Array, *, window: Window) -> jax.Array:
-    return x.reshape(-1)[_flat_index(winner, x.shape, window)]
+    return jax.vmap(lambda image, index: image.ravel()[index])(x, _flat_index(winner, x.shape, window))
 
 
 def _plain_spread(grad: jax.Array, winner: jax.Array, *, shape: Shape, window: Window) -> jax.Array:
-    return max_pool2d_backward(grad, _flat_index(winner, shape, window), shape)
+    # Image by image, so that XLA can see that a sharded batch needs no exchange.
+    return jax.vmap(partial(max_pool2d_backward, input_shape=shape[1:]))(
+        grad, _flat_index(winner, shape, window)
+    )
 
 
-_winner = define("max_pool2d_winner", _plain_winner, _plain_winner)
+def _cells(x: jax.Array, window: Window) -> list[jax.Array]:
+    return unfold(x, window.size, Geometry(window.stride, window.padding), _lowest(x.dtype))
+
+
+def _cpu_max(x: jax.Array, *, window: Window) -> jax.Array:
+    if math.prod(window.size) > _MOST_UNROLLED:
+        return _plain_max(x, window=window)
+    return reduce(jnp.maximum, _cells(x, window))
+
+
+def _cpu_winner(x: jax.Array, *, window: Window) -> jax.Array:
+    if math.prod(window.size) > _MOST_UNROLLED:
+        return _plain_winner(x, window=window)
+    best, *cells = _cells(x, window)
+    # Start from the first cell inside the image: padding is never larger, so it cannot take over.
+    down, across = (jnp.maximum(-_corner(best.shape, axis, window), 0) for axis in (1, 2))
+    winner = down * window.size[1] + across
+    for place, cell in enumerate(cells, 1):
+        winner = jnp.where((cell <= best) | (best != best), winner, place)
+        best = jnp.maximum(best, cell)
+    return winner.astype(jnp.int8)
+
+
+def _cpu_spread(grad: jax.Array, winner: jax.Array, *, shape: Shape, window: Window) -> jax.Array:
+    if math.prod(window.size) > _MOST_UNROLLED:
+        return _plain_spread(grad, winner, shape=shape, window=window)
+    taps = [jnp.where(winner == place, _widen(grad), 0) for place in range(math.prod(window.size))]
+    return fold(taps, shape[1:3], window.size, Geometry(window.stride, window.padding)).astype(grad.dtype)
+
+
+_max = define("max_pool2d", _plain_max, _cpu_max)
+_winner = define("max_pool2d_winner", _plain_winner, _cpu_winner)
 _take = define("max_pool2d_take", _plain_take, _plain_take)
-_spread = define("max_pool2d_backward", _plain_spread, _plain_spread)
+_spread = define("max_pool2d_backward", _plain_spread, _cpu_spread)
+
+ad.defjvp(_max, lambda tangent, x, window: _take.bind(tangent, _winner.bind(x, window=window), window=window))
+ad.defjvp(_winner, None)
 define_adjoints(
     _take, lambda grad, winner, shape, window: _spread.bind(grad, winner, shape=shape, window=window)
 )

@@ -1,0 +1,63 @@
+"""Convolution written out tap by tap: as a matmul on image patches, or as a sum of shifted products."""
+
+from functools import reduce
+
+import jax
+import jax.numpy as jnp
+
+from .conv_xla import Geometry, Shape
+from .windows import fold, pad, slide, unfold
+
+# Below one vector of channels, copying patches pixel by pixel is slower than transposing the image.
+_FEW_CHANNELS = 8
+
+
+def _patches(x: jax.Array, size: Shape, geometry: Geometry) -> jax.Array:
+    """Each window's cells in a row. Two stacks, since XLA copies the operands of one long stack twice."""
+    stride, padding, dilation, _ = geometry
+    x = jnp.stack(slide(pad(x, padding), 2, size[1], stride[1], dilation[1]), 3)
+    x = jnp.stack(slide(x, 1, size[0], stride[0], dilation[0]), 3)
+    return x.reshape(*x.shape[:3], -1)
+
+
+def forward(x: jax.Array, filters: jax.Array, *, geometry: Geometry) -> jax.Array:
+    """One matmul, which beats XLA's form once the patches are long."""
+    patches = _patches(x, filters.shape[:2], geometry)
+    y = patches.reshape(-1, patches.shape[3]) @ filters.reshape(-1, filters.shape[3])
+    return y.reshape(*patches.shape[:3], -1)
+
+
+def backward_input(grad: jax.Array, filters: jax.Array, *, shape: Shape, geometry: Geometry) -> jax.Array:
+    """One matmul gives the gradient of every patch. Unlike XLA's form, a stride puts no zeros into it."""
+    rows, columns, inputs, outputs = filters.shape
+    patches = grad.reshape(-1, outputs) @ filters.reshape(-1, outputs).T
+    taps = jnp.unstack(patches.reshape(*grad.shape[:3], rows * columns, inputs), axis=3)
+    return fold(taps, shape[1:3], (rows, columns), geometry)
+
+
+def backward_filter(grad: jax.Array, x: jax.Array, *, shape: Shape, geometry: Geometry) -> jax.Array:
+    """One matmul sums over all windows. XLA's form first moves the batch to the innermost axis."""
+    grad = grad.reshape(-1, shape[3])
+    if shape[2] >= _FEW_CHANNELS:
+        return (_patches(x, shape[:2], geometry).reshape(len(grad), -1).T @ grad).reshape(shape)
+    planes = jnp.concatenate([cell.transpose(3, 0, 1, 2) for cell in unfold(x, shape[:2], geometry)])
+    return (planes.reshape(-1, len(grad)) @ grad).reshape(shape)
+
+
+def depthwise_forward(x: jax.Array, filters: jax.Array, *, geometry: Geometry) -> jax.Array:
+    """Where each output reads one channel, there is no matmul, and XLA can fuse this into what follows."""
+    cells, weights = unfold(x, filters.shape[:2], geometry), filters.reshape(-1, filters.shape[3])
+    return reduce(jnp.add, [cell * weight for cell, weight in zip(cells, weights, strict=True)])
+
+
+def depthwise_backward_input(
+    grad: jax.Array, filters: jax.Array, *, shape: Shape, geometry: Geometry
+) -> jax.Array:
+    taps = [grad * weight for weight in filters.reshape(-1, filters.shape[3])]
+    return fold(taps, shape[1:3], filters.shape[:2], geometry)
+
+
+def depthwise_backward_filter(
+    grad: jax.Array, x: jax.Array, *, shape: Shape, geometry: Geometry
+) -> jax.Array:
+    return jnp.stack([(cell * grad).sum((0, 1, 2)) for cell in unfold(x, shape[:2], geometry)]).reshape(shape)
