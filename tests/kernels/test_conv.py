@@ -20,18 +20,25 @@ SAME3, SAME5, UNEVEN = ((1, 1), (1, 1)), ((2, 2), (2, 2)), ((2, 0), (1, 3))
 LAYERS = {
     "tiny": ((2, 7, 8, 3), (3, 2, 3, 5), Geometry((2, 1), UNEVEN, (1, 2)), ("xla", 0)),
     "unread cells": ((2, 8, 9, 2), (2, 2, 2, 3), Geometry((3, 4)), ("xla", 0)),
-    "groups": ((5, 21, 20, 12), (3, 3, 4, 18), Geometry((1, 1), UNEVEN, (2, 1), 3), ("xla", 0)),
+    "groups": ((5, 21, 20, 12), (3, 3, 4, 18), Geometry((1, 1), UNEVEN, (2, 1), 3), ("grouped", 0)),
     "multiplier": ((2, 6, 5, 3), (2, 3, 1, 6), Geometry((2, 1), SAME3, (1, 1), 3), ("xla", 0)),
     "many taps": ((3, 30, 31, 3), (8, 7, 3, 5), Geometry((1, 1), UNEVEN), ("xla", 0)),
     "one channel": ((7, 29, 30, 1), (3, 2, 1, 33), Geometry((1, 1), UNEVEN, (1, 2)), ("patches", 0)),
     "colour": ((5, 31, 34, 3), (3, 3, 3, 37), Geometry((2, 2), SAME3), ("patches", 0)),
     "strided": ((5, 22, 19, 17), (2, 3, 17, 53), Geometry((3, 2), UNEVEN, (2, 1)), ("patches", 0)),
     "wide": ((3, 7, 10, 130), (3, 2, 130, 40), Geometry((2, 2), SAME3, (1, 2)), ("patches", 0)),
+    "small image": ((33, 2, 1, 50), (3, 3, 50, 40), Geometry(padding=SAME3), ("patches", 0)),
     "pointwise": ((5, 12, 13, 70), (1, 1, 70, 80), Geometry((2, 2)), ("patches", 0)),
     "depthwise": ((7, 31, 30, 67), (2, 3, 1, 67), Geometry((2, 1), UNEVEN, (1, 2), 67), ("depthwise", 0)),
-    "winograd 2": ((7, 6, 6, 130), (3, 3, 130, 140), Geometry(padding=SAME3), ("winograd", 2)),
-    "winograd 4": ((7, 15, 13, 33), (3, 3, 33, 41), Geometry(padding=UNEVEN), ("winograd", 4)),
-    "winograd 2 of 5": ((7, 6, 10, 90), (5, 5, 90, 100), Geometry(padding=((0, 0), (2, 2))), ("winograd", 2)),
+    "winograd 2": ((37, 6, 2, 100), (3, 3, 100, 110), Geometry(padding=SAME3), ("winograd", 2)),
+    "winograd 4": ((7, 16, 14, 33), (3, 3, 33, 41), Geometry(padding=UNEVEN), ("winograd", 4)),
+    "winograd 5": ((9, 14, 15, 33), (3, 3, 33, 41), Geometry(padding=SAME3), ("winograd", 5)),
+    "winograd 2 of 5": (
+        (37, 6, 6, 100),
+        (5, 5, 100, 110),
+        Geometry(padding=((0, 0), (2, 2))),
+        ("winograd", 2),
+    ),
     "winograd 4 of 5": ((7, 15, 16, 19), (5, 5, 19, 37), Geometry(padding=SAME5), ("winograd", 4)),
 }
 TOLERANCE = {"float64": 1e-12, "float32": 3e-5, "float16": 6e-4, "bfloat16": 4.5e-3}  # half: one rounding
@@ -107,7 +114,7 @@ def test_explicit_ops_match_the_plain_formula_and_its_gradients(name, dtype):
 @pytest.mark.parametrize(("name", "budget"), [("strided", 90_000), ("winograd 4", 400_000)])
 def test_chunks_that_do_not_divide_the_batch_count_each_image_once(name, budget, monkeypatch):
     monkeypatch.setattr(conv_cpu, "_CACHE_BYTES", budget)
-    monkeypatch.setattr(conv_cpu, "_MEMORY_BYTES", budget)
+    monkeypatch.setattr(conv_cpu, "_SCRATCH_BYTES", budget)
     arrays, geometry = operands(name), LAYERS[name][2]
     count, size = conv_cpu._chunks(arrays[0], conv_cpu._plan(*(a.shape for a in arrays), geometry)[2], budget)
     assert count > 1 and count * size > len(arrays[0])

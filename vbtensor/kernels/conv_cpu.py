@@ -15,8 +15,9 @@ Form = Callable[[jax.Array, jax.Array], jax.Array]
 
 _FEWEST_PRODUCTS = 2**20  # a smaller layer would never win back a tuned form's compile time
 _MOST_TAPS = 49  # a tuned form has code for every tap
-_CACHE_BYTES = 4 * 2**20  # the scratch of one chunk, where it should stay in the cache
-_MEMORY_BYTES = 48 * 2**20  # the same, where chunks only serve to bound the memory
+_SCRATCH_BYTES = 48 * 2**20  # a batch whose patches or tiles take more is worked through in chunks
+_CACHE_BYTES = 4 * 2**20
+_TILES = {(3, 3): (2, 4, 5), (5, 5): (2, 4)}  # by filter size; larger tiles would round too much
 
 
 def forward(x: jax.Array, filters: jax.Array, *, geometry: Geometry) -> jax.Array:
@@ -25,9 +26,9 @@ def forward(x: jax.Array, filters: jax.Array, *, geometry: Geometry) -> jax.Arra
     rows, columns, inputs, _ = filters.shape
     if family == "winograd":
         form = partial(conv_winograd.forward, tile=tile)
-    elif family != "xla" and inputs == 1 and rows * columns <= 25:
+    elif family == "depthwise" or (family == "patches" and inputs == 1 and rows * columns <= 25):
         form, scratch = partial(conv_patches.depthwise_forward), 0
-    elif family == "patches" and (rows * columns == 1 or inputs >= 128):
+    elif family == "patches" and _prefers_matmul(x.shape, filters.shape):
         form = partial(conv_patches.forward)
     else:
         form, scratch = partial(conv_xla.forward), 0
@@ -40,7 +41,7 @@ def backward_input(grad: jax.Array, filters: jax.Array, *, shape: Shape, geometr
         form = partial(conv_winograd.backward_input, tile=tile)
     elif family == "depthwise":
         form = partial(conv_patches.depthwise_backward_input)
-    elif family == "patches" and (geometry.stride != (1, 1) or filters.shape[:2] == (1, 1)):
+    elif family == "patches" and (geometry.stride != (1, 1) or _prefers_matmul(shape, filters.shape)):
         form = partial(conv_patches.backward_input)
     else:
         form, scratch = partial(conv_xla.backward_input), 0
@@ -49,16 +50,17 @@ def backward_input(grad: jax.Array, filters: jax.Array, *, shape: Shape, geometr
 
 def backward_filter(grad: jax.Array, x: jax.Array, *, shape: Shape, geometry: Geometry) -> jax.Array:
     family, tile, scratch = _plan(x.shape, shape, grad.shape, geometry)
+    budget = _SCRATCH_BYTES
     if family == "winograd":
         form = partial(conv_winograd.backward_filter, tile=tile)
     elif family == "depthwise":
         form = partial(conv_patches.depthwise_backward_filter)
-    elif family == "patches":
+    elif family in ("patches", "grouped"):
         form = partial(conv_patches.backward_filter)
+        if shape[2] >= conv_patches.FEW_CHANNELS and math.prod(shape) <= 2**17:
+            budget = _CACHE_BYTES  # a small result is cheap to add up, and the patches stay in the cache
     else:
         form = partial(conv_xla.backward_filter)
-    # Every chunk writes a whole gradient, which outweighs the cache's help once the filters are large.
-    budget = _CACHE_BYTES if math.prod(shape) <= 2**17 else _MEMORY_BYTES
     return _sum_chunks(partial(form, shape=shape, geometry=geometry), grad, x, scratch, budget)
 
 
@@ -69,17 +71,23 @@ def _plan(x_shape: Shape, filter_shape: Shape, y_shape: Shape, geometry: Geometr
     least = n * height * width * math.prod(filter_shape)
     if least < _FEWEST_PRODUCTS or rows * columns > _MOST_TAPS:
         return "xla", 0, 0
-    if geometry.groups > 1:
-        return "depthwise" if geometry.groups == x_shape[3] == outputs else "xla", 0, 0
-    plan = "patches", 0, height * width * rows * columns * inputs
-    if rows == columns in (3, 5) and geometry.stride == geometry.dilation == (1, 1):
-        for tile in (2, 4):
+    if geometry.groups == x_shape[3] == outputs:
+        return "depthwise", 0, 0
+    plan = "patches" if geometry.groups == 1 else "grouped", 0, height * width * rows * columns * x_shape[3]
+    if geometry.groups == 1 and geometry.stride == geometry.dilation == (1, 1):
+        for tile in _TILES.get((rows, columns), ()):
             cells, tiles = (tile + rows - 1) ** 2, -(-height // tile) * -(-width // tile)
             # Counted in a matmul's products, a transformed value costs about 24 and a transformed weight 64.
             cost = cells * (n * tiles * (inputs * outputs + 24 * (inputs + outputs)) + 64 * inputs * outputs)
             if cost < least:
                 least, plan = cost, ("winograd", tile, cells * tiles * (inputs + outputs))
     return plan
+
+
+def _prefers_matmul(x_shape: Shape, filter_shape: Shape) -> bool:
+    """XLA's form keeps up on thin layers. It is far slower on an image no larger than the filter."""
+    rows, columns, inputs, _ = filter_shape
+    return rows * columns == 1 or inputs >= 128 or x_shape[1] * x_shape[2] <= rows * columns
 
 
 def _widen(a: jax.Array) -> jax.Array:
@@ -93,7 +101,7 @@ def _chunks(images: jax.Array, scratch: int, budget: int) -> tuple[int, int]:
 
 
 def _map_chunks(form: Form, images: jax.Array, filters: jax.Array, scratch: int) -> jax.Array:
-    count, size = _chunks(images, scratch, _MEMORY_BYTES)
+    count, size = _chunks(images, scratch, _SCRATCH_BYTES)
 
     def apply(chunk: jax.Array) -> jax.Array:
         return form(_widen(chunk), _widen(filters)).astype(images.dtype)

@@ -1,6 +1,6 @@
 """Convolution written out tap by tap: as a matmul on image patches, or as a sum of shifted products."""
 
-from functools import reduce
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from .conv_xla import Geometry, Shape
 from .windows import fold, pad, slide, unfold
 
 # Below one vector of channels, copying patches pixel by pixel is slower than transposing the image.
-_FEW_CHANNELS = 8
+FEW_CHANNELS = 8
 
 
 def _patches(x: jax.Array, size: Shape, geometry: Geometry) -> jax.Array:
@@ -37,8 +37,14 @@ def backward_input(grad: jax.Array, filters: jax.Array, *, shape: Shape, geometr
 
 def backward_filter(grad: jax.Array, x: jax.Array, *, shape: Shape, geometry: Geometry) -> jax.Array:
     """One matmul sums over all windows. XLA's form first moves the batch to the innermost axis."""
+    if geometry.groups > 1:
+        grad, x = (a.reshape(*a.shape[:3], geometry.groups, -1) for a in (grad, x))
+        one_group = partial(
+            backward_filter, shape=(*shape[:3], grad.shape[4]), geometry=geometry._replace(groups=1)
+        )
+        return jax.vmap(one_group, 3, 3)(grad, x).reshape(shape)
     grad = grad.reshape(-1, shape[3])
-    if shape[2] >= _FEW_CHANNELS:
+    if shape[2] >= FEW_CHANNELS:
         return (_patches(x, shape[:2], geometry).reshape(len(grad), -1).T @ grad).reshape(shape)
     planes = jnp.concatenate([cell.transpose(3, 0, 1, 2) for cell in unfold(x, shape[:2], geometry)])
     return (planes.reshape(-1, len(grad)) @ grad).reshape(shape)

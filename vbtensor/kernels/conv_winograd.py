@@ -1,8 +1,8 @@
 """Winograd's minimal filtering: a stride-1 convolution with a fraction of the multiplications.
 
-A tile of m outputs of an r-tap filter is `A.T @ ((G @ filter) * (B @ inputs))`, which takes m + r - 1 products
-and not m * r. In two dimensions and over channels, the products are one matmul per cell of the tile. See Lavin
-and Gray, "Fast Algorithms for Convolutional Neural Networks" (2016).
+A tile of m outputs of an r-tap filter is `A.T @ ((G @ filter) * (B @ inputs))`, which takes m + r - 1
+products and not m * r. In two dimensions and over channels, the products are one matmul per cell of the tile.
+See Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (2016).
 """
 
 from collections.abc import Sequence

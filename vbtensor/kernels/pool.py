@@ -3,8 +3,8 @@
 Max-pooling notes each window's *winner*, the place of its maximum counted in row order, and the backward pass
 sends the gradient there. Padding never wins, the first cell wins a tie, and NaN wins over numbers.
 
-On a CPU a small window is unrolled into strided slices. XLA's `reduce_window` is not fused with its neighbours
-there, and its gradient is a scalar loop that searches every window again.
+On a CPU a small window is unrolled into strided slices. XLA does not fuse `reduce_window` with its neighbours
+there, and the gradient of its maximum is a scalar loop that searches every window again.
 """
 
 import math
@@ -16,13 +16,13 @@ import jax.numpy as jnp
 from jax import lax
 from jax.interpreters import ad
 
-from .conv_xla import Geometry, Shape
+from .conv_xla import Geometry, Shape, span
 from .primitive import define, define_adjoints
-from .windows import fold, unfold
+from .windows import pad, slide, unfold
 
 Pair = tuple[jax.Array, jax.Array]
 
-_MOST_UNROLLED = 25
+_MOST_SLICES = 25
 
 
 class Window(NamedTuple):
@@ -54,7 +54,8 @@ def max_pool2d_backward(grad_output: jax.Array, arg_max: jax.Array, input_shape:
 
 def avg_pool2d(x: jax.Array, window: Window) -> jax.Array:
     """The mean of each window. Padding counts, as zeros."""
-    return (_reduce(_widen(x), 0, lax.add, window) / math.prod(window.size)).astype(x.dtype)
+    total: jax.Array = _sum.bind(_widen(x), window=window)
+    return (total / math.prod(window.size)).astype(x.dtype)
 
 
 def _widen(a: jax.Array) -> jax.Array:
@@ -121,20 +122,48 @@ def _plain_spread(grad: jax.Array, winner: jax.Array, *, shape: Shape, window: W
     )
 
 
-def _cells(x: jax.Array, window: Window) -> list[jax.Array]:
-    return unfold(x, window.size, Geometry(window.stride, window.padding), _lowest(x.dtype))
+def _plain_sum(x: jax.Array, *, window: Window) -> jax.Array:
+    total: jax.Array = _reduce(x, 0, lax.add, window)
+    return total
+
+
+def _plain_share(grad: jax.Array, *, shape: Shape, window: Window) -> jax.Array:
+    """Give each window's gradient to all of its cells: a sum over windows of the gradient, spread out."""
+    size, stride, padding = window
+    margins = [
+        (
+            size[i] - 1 - padding[i][0],
+            shape[i + 1] + padding[i][0] - span(grad.shape[i + 1], stride[i]),
+            stride[i] - 1,
+        )
+        for i in (0, 1)
+    ]
+    spaced = lax.pad(grad, jnp.zeros((), grad.dtype), [(0, 0, 0), *margins, (0, 0, 0)])
+    return _plain_sum(spaced, window=Window(size, (1, 1)))
+
+
+def _unrolled(x: jax.Array, start: Any, combine: Any, window: Window) -> jax.Array:
+    """Reduce down and then across, which takes rows + columns slices and not their product."""
+    x = reduce(combine, slide(pad(x, window.padding, start), 1, window.size[0], window.stride[0]))
+    return reduce(combine, slide(x, 2, window.size[1], window.stride[1]))
 
 
 def _cpu_max(x: jax.Array, *, window: Window) -> jax.Array:
-    if math.prod(window.size) > _MOST_UNROLLED:
+    if sum(window.size) > _MOST_SLICES:
         return _plain_max(x, window=window)
-    return reduce(jnp.maximum, _cells(x, window))
+    return _unrolled(x, _lowest(x.dtype), jnp.maximum, window)
+
+
+def _cpu_sum(x: jax.Array, *, window: Window) -> jax.Array:
+    if math.prod(window.size) > _MOST_SLICES:
+        return _plain_sum(x, window=window)
+    return _unrolled(x, 0, jnp.add, window)
 
 
 def _cpu_winner(x: jax.Array, *, window: Window) -> jax.Array:
-    if math.prod(window.size) > _MOST_UNROLLED:
+    if math.prod(window.size) > _MOST_SLICES:
         return _plain_winner(x, window=window)
-    best, *cells = _cells(x, window)
+    best, *cells = unfold(x, window.size, Geometry(window.stride, window.padding), _lowest(x.dtype))
     # Start from the first cell inside the image: padding is never larger, so it cannot take over.
     down, across = (jnp.maximum(-_corner(best.shape, axis, window), 0) for axis in (1, 2))
     winner = down * window.size[1] + across
@@ -144,17 +173,43 @@ def _cpu_winner(x: jax.Array, *, window: Window) -> jax.Array:
     return winner.astype(jnp.int8)
 
 
-def _cpu_spread(grad: jax.Array, winner: jax.Array, *, shape: Shape, window: Window) -> jax.Array:
-    if math.prod(window.size) > _MOST_UNROLLED:
+def _cpu_spread(
+    grad: jax.Array, winner: jax.Array | None = None, *, shape: Shape, window: Window
+) -> jax.Array:
+    """Give each window's gradient to its winner, or without `winner` to all of its cells.
+
+    Cut into blocks of one stride, the image has every block under the same few windows. So each block is a
+    sum of masked broadcasts: one pass, and no scatter.
+    """
+    size, stride, padding = window
+    reach = tuple(-(-size[i] // stride[i]) for i in (0, 1))
+    if math.prod(reach) > _MOST_SLICES or math.prod(size) >= 128:
+        if winner is None:
+            return _plain_share(grad, shape=shape, window=window)
         return _plain_spread(grad, winner, shape=shape, window=window)
-    taps = [jnp.where(winner == place, _widen(grad), 0) for place in range(math.prod(window.size))]
-    return fold(taps, shape[1:3], window.size, Geometry(window.stride, window.padding)).astype(grad.dtype)
+    rows, columns = (-(-(shape[i + 1] + padding[i][0]) // stride[i]) for i in (0, 1))
+    blocks = (len(grad), rows, stride[0], columns, stride[1], shape[3])
+    margins = (reach[0] - 1, rows - grad.shape[1]), (reach[1] - 1, columns - grad.shape[2])
+
+    def nearest_first(a: jax.Array) -> list[jax.Array]:
+        return [cell[:, :, None, :, None] for cell in reversed(unfold(a, reach, Geometry(padding=margins)))]
+
+    winners, terms = None if winner is None else nearest_first(winner), []
+    for index, term in enumerate(nearest_first(_widen(grad))):
+        down = lax.broadcasted_iota(jnp.int32, blocks, 2) + index // reach[1] * stride[0]
+        across = lax.broadcasted_iota(jnp.int32, blocks, 4) + index % reach[1] * stride[1]
+        chosen = down < size[0] if winners is None else winners[index] == down * size[1] + across
+        terms.append(jnp.where(chosen & (across < size[1]), term, 0))
+    images = reduce(jnp.add, terms).reshape(len(grad), rows * stride[0], columns * stride[1], shape[3])
+    return images[:, padding[0][0] :, padding[1][0] :][:, : shape[1], : shape[2]].astype(grad.dtype)
 
 
 _max = define("max_pool2d", _plain_max, _cpu_max)
 _winner = define("max_pool2d_winner", _plain_winner, _cpu_winner)
 _take = define("max_pool2d_take", _plain_take, _plain_take)
 _spread = define("max_pool2d_backward", _plain_spread, _cpu_spread)
+_sum = define("sum_pool2d", _plain_sum, _cpu_sum)
+_share = define("sum_pool2d_backward", _plain_share, _cpu_spread)
 
 ad.defjvp(_max, lambda tangent, x, window: _take.bind(tangent, _winner.bind(x, window=window), window=window))
 ad.defjvp(_winner, None)
@@ -162,3 +217,5 @@ define_adjoints(
     _take, lambda grad, winner, shape, window: _spread.bind(grad, winner, shape=shape, window=window)
 )
 define_adjoints(_spread, lambda x, winner, _, shape, window: _take.bind(x, winner, window=window))
+ad.deflinear2(_sum, lambda grad, x, window: [_share.bind(grad, shape=x.aval.shape, window=window)])
+ad.deflinear2(_share, lambda x, grad, shape, window: [_sum.bind(x, window=window)])
