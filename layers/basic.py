@@ -1,0 +1,105 @@
+"""`Linear`, and layers that hold other layers or no weights at all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, Self, overload
+
+import vbtensor as vb
+from vbtensor.ops.arguments import as_shape
+
+from .init import default_parameter
+
+
+class Linear(vb.Module):
+    """x @ weight + bias, from (..., in_features) to (..., out_features).
+
+    `weight` is (in, out). It and `bias` start uniform within 1 / sqrt(in_features).
+    """
+
+    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+        super().__init__()
+        self.in_features, self.out_features = as_shape("Linear", (in_features, out_features))
+        self.weight = default_parameter(in_features, out_features, fan_in=in_features)
+        self.bias = default_parameter(out_features, fan_in=in_features) if bias else None
+
+    def forward(self, x: vb.TensorLike) -> vb.Tensor:
+        return vb.linear(x, self.weight, self.bias)
+
+
+class Sequential(vb.Module):
+    """Runs layers, or plain functions, one after another. Index it, slice it and append to it like a list."""
+
+    def __init__(self, *layers: Callable[..., Any]) -> None:
+        super().__init__()
+        self.layers: list[Any] = [_callable(layer) for layer in layers]
+
+    def forward(self, x: Any) -> Any:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    def append(self, layer: Callable[..., Any]) -> Self:
+        """Add a layer at the end."""
+        self.layers.append(_callable(layer))
+        return self
+
+    def _members(self) -> Iterator[tuple[str, vb.Tensor | vb.Module]]:
+        return ((name.removeprefix("layers."), member) for name, member in super()._members())  # "0.weight"
+
+    @overload
+    def __getitem__(self, index: int) -> Any: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequential: ...
+    def __getitem__(self, index: int | slice) -> Any:
+        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+
+    def __setitem__(self, index: int, layer: Callable[..., Any]) -> None:
+        self.layers[index] = _callable(layer)
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.layers)
+
+
+def _callable(layer: Any) -> Any:
+    if isinstance(layer, type):
+        raise TypeError(f"Sequential was given the class {layer.__name__}. Write {layer.__name__}(...).")
+    if not callable(layer):
+        raise TypeError(
+            f"Sequential takes layers, not a {type(layer).__name__}. For a list, write Sequential(*layers)."
+        )
+    return layer
+
+
+class Identity(vb.Module):
+    """Gives its input back."""
+
+    def forward(self, x: Any) -> Any:
+        return x
+
+
+class Flatten(vb.Module):
+    """Merges axes; by default all but the batch. Images flatten in the order height, width, channel."""
+
+    def __init__(self, start_axis: int = 1, end_axis: int = -1) -> None:
+        super().__init__()
+        self.start_axis, self.end_axis = start_axis, end_axis
+
+    def forward(self, x: vb.TensorLike) -> vb.Tensor:
+        return vb.flatten(x, self.start_axis, self.end_axis)
+
+
+class Dropout(vb.Module):
+    """While training, zeroes each value with probability `p` and scales the rest by 1 / (1 - p)."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        super().__init__()
+        if not 0 <= p <= 1:
+            raise ValueError(f"Dropout: p must be from 0 to 1, got {p}.")
+        self.p = p
+
+    def forward(self, x: vb.TensorLike) -> vb.Tensor:
+        return vb.dropout(x, self.p, self.training and self.p != 0)

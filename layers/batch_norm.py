@@ -1,0 +1,60 @@
+"""Batch normalisation (Ioffe and Szegedy, 2015)."""
+
+import math
+
+import vbtensor as vb
+from vbtensor.core.dispatch import apply
+from vbtensor.kernels import norm
+from vbtensor.ops.arguments import as_array, cast
+
+
+class BatchNorm(vb.Module):
+    """(x - mean) / sqrt(variance + eps) * weight + bias for each channel, on (batch, ..., channels).
+
+    Training uses the batch's own statistics and moves `running_mean` and `running_var` (unbiased) towards
+    them by `momentum`. Evaluation uses the running ones. `weight` starts at 1 and `bias` at 0.
+    """
+
+    running_mean: vb.Tensor
+    running_var: vb.Tensor
+
+    def __init__(
+        self, num_features: int, eps: float = 1e-5, momentum: float = 0.1, affine: bool = True
+    ) -> None:
+        super().__init__()
+        if momentum is None or not 0 <= momentum <= 1:
+            raise ValueError(f"BatchNorm: momentum must be from 0 to 1, got {momentum}.")
+        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.weight = vb.Parameter(vb.ones(num_features)) if affine else None
+        self.bias = vb.Parameter(vb.zeros(num_features)) if affine else None
+        self.register_buffer("running_mean", vb.zeros(num_features))
+        self.register_buffer("running_var", vb.ones(num_features))
+
+    def forward(self, x: vb.TensorLike) -> vb.Tensor:
+        shape = as_array(x).shape
+        if len(shape) < 2 or shape[-1] != self.num_features:
+            raise ValueError(
+                f"BatchNorm: x must be (batch, ..., {self.num_features}), got {shape}. Channels come last; for "
+                "NCHW write x.transpose(0, 2, 3, 1)."
+            )
+        operands = (
+            cast(x, self.running_mean.dtype),
+            self.running_mean,
+            self.running_var,
+            self.weight,
+            self.bias,
+        )
+        y: vb.Tensor
+        if not self.training:
+            y = apply(norm.batch_norm, *operands, eps=self.eps)
+            return y
+        if math.prod(shape[:-1]) in (0, 1):
+            raise ValueError(
+                f"BatchNorm: training needs more than one value per channel, but x is {shape}. Use a larger "
+                "batch (drop_last=True), or call model.eval()."
+            )
+        y, mean, variance = apply(norm.batch_norm_training, *operands, eps=self.eps, momentum=self.momentum)
+        with vb.no_grad():
+            self.running_mean.copy_(mean.detach())
+            self.running_var.copy_(variance.detach())
+        return y

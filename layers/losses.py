@@ -1,0 +1,131 @@
+"""Losses, with PyTorch's names and defaults. `reduction` is "mean", "sum" or "none".
+
+A loss is computed in its prediction's dtype (under `vb.autocast`, in at least float32), and a mean over
+nothing is 0.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import vbtensor as vb
+from vbtensor.core.context import context
+from vbtensor.core.dispatch import apply
+from vbtensor.core.dtypes import FLOATS, INTEGERS
+from vbtensor.core.faults import Range
+from vbtensor.kernels import losses as kernels
+from vbtensor.ops.arguments import as_array, cast, checked_indices
+
+
+def _prediction(name: str, value: vb.TensorLike, reduction: str, *more_reductions: str) -> Any:
+    if reduction not in (choices := ("mean", "sum", "none", *more_reductions)):
+        raise ValueError(f"{name}: reduction must be one of {choices}, got {reduction!r}.")
+    array = as_array(value)
+    narrow = context.autocast is not None and array.dtype.itemsize < 4
+    return cast(array, vb.float32) if narrow or array.dtype not in FLOATS else array
+
+
+def _pointwise(
+    kernel: Callable[..., Any], input: Any, target: vb.TensorLike, *others: Any, **options: Any
+) -> vb.Tensor:
+    if input.shape != (shape := as_array(target).shape):
+        raise ValueError(
+            f"{kernel.__name__}: the prediction is {input.shape} and the target is {shape}. They must be equal, "
+            "since broadcasting would compare the wrong pairs. Reshape or squeeze one of them."
+        )
+    loss: vb.Tensor = apply(kernel, input, *(cast(x, input.dtype) for x in (target, *others)), **options)
+    return loss
+
+
+def cross_entropy(
+    input: vb.TensorLike,
+    target: vb.TensorLike,
+    weight: vb.TensorLike | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> vb.Tensor:
+    """-log softmax(input)[target], for logits `input` of shape (..., classes).
+
+    `target` holds integer labels (...), or float probabilities (..., classes). `weight` has one value per
+    class. With labels, those equal to `ignore_index` count for nothing, and the mean divides by the weight of
+    the rest.
+    """
+    logits, labels = _prediction("cross_entropy", input, reduction), as_array(target)
+    classes = logits.shape[-1] if logits.ndim else 0
+    if not classes:
+        raise ValueError(f"cross_entropy: the logits must be (..., classes), got {logits.shape}.")
+    if weight is not None and (shape := as_array(weight).shape) != (classes,):
+        raise ValueError(f"cross_entropy: weight must have one value per class, ({classes},), got {shape}.")
+    if not isinstance(label_smoothing, vb.Tensor) and not 0 <= label_smoothing <= 1:
+        raise ValueError(f"cross_entropy: label_smoothing must be from 0 to 1, got {label_smoothing}.")
+    smoothing = label_smoothing if isinstance(label_smoothing, vb.Tensor) or label_smoothing else None
+    if labels.dtype in FLOATS and labels.shape == logits.shape:
+        return _pointwise(kernels.soft_cross_entropy, logits, labels, weight, smoothing, reduction=reduction)
+    if labels.dtype not in INTEGERS or labels.shape != logits.shape[:-1]:
+        if labels.shape == logits.shape:
+            fix = "For one-hot rows write target.argmax(-1) or target.float()."
+        elif labels.shape == logits.shape[:-1]:
+            fix = "Convert the labels with target.astype(vb.int32)."
+        else:
+            fix = "Classes go on the last axis of the logits; drop a trailing axis of the labels with target[..., 0]."
+        raise ValueError(
+            f"cross_entropy: for logits {logits.shape} the target must be integer labels {logits.shape[:-1]} or "
+            f"float probabilities {logits.shape}, but it is {labels.dtype} {labels.shape}. {fix}"
+        )
+    message = (
+        f"cross_entropy: label {{}} is out of range for {classes} classes (0 to {classes - 1}). Mend the labels, "
+        "widen the last layer, or pass it as ignore_index."
+    )
+    labels = checked_indices("cross_entropy", "labels", labels, Range(0, classes, message, ignore_index))
+    operands = logits, labels, cast(weight, logits.dtype), smoothing
+    loss: vb.Tensor = apply(kernels.cross_entropy, *operands, ignore_index=ignore_index, reduction=reduction)
+    return loss
+
+
+def binary_cross_entropy_with_logits(
+    input: vb.TensorLike,
+    target: vb.TensorLike,
+    weight: vb.TensorLike | None = None,
+    reduction: str = "mean",
+    pos_weight: vb.TensorLike | None = None,
+) -> vb.Tensor:
+    """-weight * (pos_weight * target * log sigmoid(input) + (1 - target) * log sigmoid(-input))."""
+    logits = _prediction("binary_cross_entropy_with_logits", input, reduction)
+    factors = [
+        None if x is None else vb.broadcast_to(cast(x, logits.dtype), logits.shape)
+        for x in (weight, pos_weight)
+    ]
+    return _pointwise(kernels.binary_cross_entropy_with_logits, logits, target, *factors, reduction=reduction)
+
+
+def mse_loss(input: vb.TensorLike, target: vb.TensorLike, reduction: str = "mean") -> vb.Tensor:
+    """(input - target) ** 2."""
+    return _pointwise(
+        kernels.mse_loss, _prediction("mse_loss", input, reduction), target, reduction=reduction
+    )
+
+
+def l1_loss(input: vb.TensorLike, target: vb.TensorLike, reduction: str = "mean") -> vb.Tensor:
+    """|input - target|."""
+    return _pointwise(kernels.l1_loss, _prediction("l1_loss", input, reduction), target, reduction=reduction)
+
+
+def huber_loss(
+    input: vb.TensorLike, target: vb.TensorLike, reduction: str = "mean", delta: float = 1.0
+) -> vb.Tensor:
+    """Half the squared error within `delta` of the target, and growing linearly beyond."""
+    if not isinstance(delta, vb.Tensor) and not delta > 0:
+        raise ValueError(f"huber_loss: delta must be positive, got {delta}.")
+    prediction = _prediction("huber_loss", input, reduction)
+    return _pointwise(kernels.huber_loss, prediction, target, delta, reduction=reduction)
+
+
+def kl_div(
+    input: vb.TensorLike, target: vb.TensorLike, reduction: str = "mean", log_target: bool = False
+) -> vb.Tensor:
+    """target * (log target - input), for log-probabilities `input`.
+
+    `reduction="batchmean"` gives the divergence per sample; "mean" also divides by the number of classes.
+    """
+    prediction = _prediction("kl_div", input, reduction, "batchmean")
+    return _pointwise(kernels.kl_div, prediction, target, reduction=reduction, log_target=log_target)

@@ -1,0 +1,33 @@
+"""Pooling layers. Images are (batch, height, width, channels)."""
+
+import vbtensor as vb
+from vbtensor.ops.arguments import as_array
+from vbtensor.ops.conv import Padding, Pair, require_images
+
+
+class _Pool(vb.Module):
+    def __init__(self, kernel_size: Pair, stride: Pair | None = None, padding: Padding = 0) -> None:
+        super().__init__()
+        self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
+
+
+class MaxPool2D(_Pool):
+    """The largest value of each window. `stride` defaults to `kernel_size`."""
+
+    def forward(self, x: vb.TensorLike) -> vb.Tensor:
+        return vb.max_pool2d(x, self.kernel_size, self.stride, self.padding)
+
+
+class AvgPool2D(_Pool):
+    """The mean of each window, in which padding counts as zeros. `stride` defaults to `kernel_size`."""
+
+    def forward(self, x: vb.TensorLike) -> vb.Tensor:
+        return vb.avg_pool2d(x, self.kernel_size, self.stride, self.padding)
+
+
+class GlobalAvgPool2D(vb.Module):
+    """The mean over height and width: (N, H, W, C) to (N, C)."""
+
+    def forward(self, x: vb.TensorLike) -> vb.Tensor:
+        require_images("GlobalAvgPool2D", as_array(x).shape)
+        return vb.mean(x, (1, 2))

@@ -1,0 +1,96 @@
+"""Tracing a function that reads and writes tensors from outside itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ..core import faults
+from ..core.context import Mode, context
+from ..core.devices import Device
+from ..core.dtypes import WIDE
+from ..core.tape import COMPILED
+from ..core.tracing import OpenTrace, trace_state
+from ..core.variable import UNREAD, Variable, wrap
+
+if TYPE_CHECKING:
+    from ..core.tape import Edge
+    from ..tensors import Tensor
+
+
+@dataclass(eq=False)
+class Slot:
+    """One outside tensor: an input of the trace, and an output if it is written."""
+
+    tensor: Variable
+    shadow: Variable
+    first_value: Any
+    first_history: tuple[bool, Edge | None]
+
+    @property
+    def written(self) -> bool:
+        return self.shadow._value is not self.first_value
+
+    @property
+    def rehistoried(self) -> bool:
+        requires_grad, edge = self.first_history
+        return self.shadow._requires_grad != requires_grad or self.shadow._edge is not edge
+
+
+class Capture:
+    """While it runs, each outside tensor that is touched gets a shadow, which takes its reads and writes.
+
+    The tensors themselves never hold a tracer, so a trace that fails has changed nothing.
+    """
+
+    taped = False  # whether ops record on the tape; if not, JAX differentiates the whole function later
+
+    def __init__(self) -> None:
+        self.parent = context.capture
+        self.slots: dict[int, Slot] = {}
+        self.trace: object = None
+        self.fault: Any = None
+        self.wide = self.finished = False
+        self._open = OpenTrace()
+
+    def run(self, body: Callable[[], Any]) -> tuple[Callable[[Sequence[Any]], Any], list[Any]]:
+        """A pure function from (slot values, then constants) to (what `body` gave, fault); and the constants."""
+
+        def traced() -> Any:
+            self.trace = trace_state()
+            try:
+                with Mode(capture=self):
+                    return body(), self.fault
+            finally:
+                self.finished, self.fault = True, None
+                self._release()
+
+        return self._open.run(traced)
+
+    def _release(self) -> None:
+        """Drop every tracer, since an escaped tensor keeps its capture alive."""
+        self.slots.clear()
+
+    def shadow(self, tensor: Variable) -> Variable:
+        if (slot := self.slots.get(id(tensor))) is None:
+            outer = tensor if self.parent in (None, tensor._capture) else self.parent.shadow(tensor)  # type: ignore[union-attr]
+            shadow = wrap(self._open.new_input(outer.shape, outer.dtype))
+            shadow._capture, shadow._trace, shadow._grad = self, self.trace, UNREAD
+            shadow._requires_grad, shadow._view = outer._requires_grad, outer._view
+            shadow._edge = None if outer._edge is None else COMPILED.edge()
+            self.wide |= outer.dtype in WIDE
+            slot = Slot(tensor, shadow, shadow._value, (shadow._requires_grad, shadow._edge))
+            self.slots[id(tensor)] = slot
+        return slot.shadow
+
+    def require(self, valid: faults.Range, array: Any) -> None:
+        self.fault = faults.first(self.fault, valid.fault(array))
+
+    def read_grad(self, shadow: Variable) -> Tensor | None:
+        raise RuntimeError("`grad` cannot be used in the body of vb.scan or vb.checkpoint. Read it outside.")
+
+    def place(self, device: Device) -> None:
+        """The function asked for a tensor on `device`."""
+        if self.parent is not None:
+            self.parent.place(device)

@@ -1,0 +1,229 @@
+"""`vb.jit`: choosing the program for a call, and tracing one when none fits."""
+
+from __future__ import annotations
+
+import functools
+import time
+import warnings
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from types import MethodType
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
+
+import jax
+import numpy as np
+
+from ..core import dispatch, nests
+from ..core.context import context, x64
+from ..core.devices import DeviceLike
+from ..core.dtypes import host_array
+from ..core.stateful import Stateful
+from ..core.tracing import EAGER, trace_state
+from ..core.variable import Variable, wrap
+from ..tensors import Number
+from .mesh import DataParallel
+from .program import Program
+from .runtime import before_first_compile
+from .step import Call, Step
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+Devices = Sequence[DeviceLike] | jax.sharding.Mesh
+
+MOST_PROGRAMS = 64  # for one function; beyond this the oldest is dropped
+WARN_EVERY = 8  # traces
+
+
+class Report(NamedTuple):
+    """What one compiled program costs."""
+
+    compile_seconds: float  # tracing and compiling, as the first call saw them
+    flops: float  # XLA's estimate for one call; it counts the body of a loop once
+    peak_bytes: int  # arguments, outputs and scratch memory, with donated buffers counted once
+
+
+class Compiled(Generic[P, R]):
+    """A function under `vb.jit`. `trace_count` is the number of times it has been traced."""
+
+    def __init__(self, function: Callable[P, R], donate: bool, devices: Devices | None) -> None:
+        if not callable(function):
+            raise TypeError(f"vb.jit takes a function or a module, got {type(function).__name__}.")
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._donate = function, donate
+        self._name: str = getattr(function, "__name__", type(function).__name__)
+        self._mesh = None if devices is None else DataParallel(devices)
+        self._programs: dict[Hashable, list[Program]] = {}
+        self._last: tuple[Any, weakref.ref[Program]] | None = None
+        self.trace_count = 0
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if context.anomaly or trace_state() != EAGER:
+            return self._function(*args, **kwargs)
+        call, key = _parse(args, kwargs)
+        reason = None
+        programs = self._programs.get(key, ())
+        for program in programs:
+            found = program.gather(self._function, call)
+            if not isinstance(found, str):
+                if self._last is None or self._last[1]() is not program:
+                    self._remember(key, program)
+                return program.replay(found)  # type: ignore[no-any-return]
+            reason = reason or found
+        return self._first_call(call, key, reason)
+
+    def _first_call(self, call: Call, key: Any, reason: str | None) -> R:
+        started = time.perf_counter()
+        before_first_compile()
+        made: list[weakref.ref[Program]] = []
+        owner = weakref.ref(self)
+
+        def forget(_: Any) -> None:  # something that the program names has been freed
+            if made and (compiled := owner()) is not None:
+                compiled._drop(key, made[0]())
+
+        direct: frozenset[int] = frozenset()
+        while True:
+            step = Step(self._mesh, direct, forget)
+            plan = step.record(self._function, call)
+            if not step.twice:
+                break
+            direct |= step.twice
+        self.trace_count += 1
+        if self.trace_count % WARN_EVERY == 0:
+            warnings.warn(
+                f"vb.jit has compiled {self._name} {self.trace_count} times, this time because of a change in "
+                f"{reason or self._difference(key)}. Pass what changes as a tensor or a float argument, and "
+                "keep shapes fixed.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        program = Program(plan, self._name, self._donate, self._mesh, len(call.tensors))
+        tensors = program.locate(call)
+        if self._mesh is not None and self._mesh.hosts > 1 and self.trace_count == 1:
+            self._mesh.require_agreement([tensor._read() for tensor in tensors[: len(plan.state)]])
+        made.append(weakref.ref(program))
+        self._remember(key, program)
+        if sum(map(len, list(self._programs.values()))) > MOST_PROGRAMS:
+            oldest = next(iter(self._programs))
+            self._drop(oldest, self._programs[oldest][-1])
+        result: R = program.replay(tensors)
+        program.compile_seconds = time.perf_counter() - started
+        return result
+
+    def _remember(self, key: Any, program: Program) -> None:
+        """Keys run from the least recently used, and each key's programs from the most."""
+        self._programs[key] = [program, *(p for p in self._programs.pop(key, ()) if p is not program)]
+        self._last = key, weakref.ref(program)
+
+    def _drop(self, key: Any, program: Program | None) -> None:
+        if remaining := [p for p in self._programs.get(key, ()) if p is not program]:
+            self._programs[key] = remaining
+        else:
+            self._programs.pop(key, None)
+
+    def _difference(self, key: Any) -> str:
+        if self._last is not None and self._last[0][0] == key[0]:
+            for i, (old, new) in enumerate(zip(self._last[0][1], key[1], strict=True)):
+                if old != new:
+                    return f"argument {i}, from {old[1:]} to {new[1:]}"
+            if self._last[0] == key:
+                return "a tensor or module that it used, which has been replaced"
+        return "the nesting of its arguments, grad mode, autocast or the default device"
+
+    def reset(self) -> None:
+        """Forget every program, so that the next call traces afresh."""
+        self._programs.clear()
+        self._last, self.trace_count = None, 0
+
+    def _traced(self) -> tuple[Program, Any]:
+        if self._last is None or (program := self._last[1]()) is None or program.signature is None:
+            raise RuntimeError(f"{self._name} has no program yet. Call it once first.")
+        return program, program.run.trace(*program.signature)
+
+    def report(self) -> Report:
+        """The compile time, FLOPs and peak memory of the program that ran last."""
+        with x64(self._wide()):
+            program, traced = self._traced()
+            compiled = traced.lower().compile()
+        memory = compiled.memory_analysis()
+        held = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
+        flops = (compiled.cost_analysis() or {}).get("flops", 0.0)
+        return Report(program.compile_seconds, flops, held + memory.temp_size_in_bytes)
+
+    def as_text(self, platform: str | None = None) -> str:
+        """The StableHLO of the program that ran last, for this machine or a platform such as "cuda"."""
+        with x64(self._wide()):
+            lowered = self._traced()[1].lower(lowering_platforms=None if platform is None else (platform,))
+        return str(lowered.as_text(debug_info=True))
+
+    def _wide(self) -> bool:
+        return self._last is not None and (program := self._last[1]()) is not None and program.plan.wide
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: Compiled[Concatenate[Any, Q], R], instance: object, owner: type | None = None
+    ) -> Compiled[Q, R]: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+
+def _parse(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Hashable]:
+    """The call, and the key that picks its programs."""
+    leaves: list[Any] = []
+    structure = nests.flatten((args, kwargs, context.key), leaves)
+    traced: list[int] = []
+    tensors: list[Variable] = []
+    kinds: list[Hashable] = []
+    for i, leaf in enumerate(leaves):
+        tensor: Variable
+        if isinstance(leaf, Variable):
+            tensor = leaf._live()
+            kinds.append((type(leaf), *leaf._form(), leaf._view))
+        elif isinstance(leaf, jax.Array | np.ndarray):
+            # The copy is needed: the program runs after this call returns, and may share NumPy's memory.
+            tensor = wrap(host_array(leaf) if isinstance(leaf, np.ndarray) else leaf)
+            kinds.append((type(leaf), tensor.shape, tensor.dtype))
+        elif isinstance(leaf, float | np.floating):
+            tensor = Number._new(np.array(leaf, np.float64))
+            kinds.append((float, "a float"))
+        else:
+            by_value = leaf is None or isinstance(leaf, int | str | np.generic)
+            kinds.append((type(leaf), leaf if by_value else id(leaf) if isinstance(leaf, Stateful) else None))
+            continue
+        traced.append(i)
+        tensors.append(tensor)
+    config: Any = jax.config
+    modes = (
+        context.grad,
+        context.autocast,
+        config.jax_default_device,
+        config.jax_default_matmul_precision,
+        config.jax_enable_x64,
+        dispatch.router and dispatch.router.selected(),
+    )
+    return Call(structure, leaves, traced, tensors), (structure, tuple(kinds), modes)
+
+
+@overload
+def jit(fn: Callable[P, R], donate: bool = True, devices: Devices | None = None) -> Compiled[P, R]: ...
+@overload
+def jit(
+    *, donate: bool = True, devices: Devices | None = None
+) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
+def jit(fn: Any = None, donate: bool = True, devices: Devices | None = None) -> Any:
+    """Compile a function, with its `backward()` and optimizer steps, into one XLA program.
+
+    A compiled call leaves what the eager call would have left, or raises. Array and float arguments are
+    traced; ints, bools, strings and None select a program; modules and optimizers are state.
+
+    `donate` lets the program update tensors in their own memory. With `devices`, array arguments are split
+    along axis 0 over them and the state is replicated.
+    """
+    return (
+        functools.partial(Compiled, donate=donate, devices=devices)
+        if fn is None
+        else Compiled(fn, donate, devices)
+    )

@@ -1,0 +1,23 @@
+"""Settings of the whole process that make compiled programs start or run faster."""
+
+import os
+from pathlib import Path
+
+import jax
+
+
+def enable_compilation_cache(folder: str | os.PathLike[str] | None = None) -> Path:
+    """Keep compiled programs on disk, so that the next run of a script starts sooner. Gives the folder.
+
+    The default is JAX's own setting if there is one, or else `vbtensor` in the user's cache folder. Whoever
+    can write to the folder can run code in your process, so never share it with people you do not trust.
+    """
+    folder = folder or jax.config.jax_compilation_cache_dir  # type: ignore[attr-defined]
+    path = Path(folder or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "vbtensor").expanduser()
+    jax.config.update("jax_compilation_cache_dir", str(path))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    return path
+
+
+def before_first_compile() -> None:
+    """Called whenever `vb.jit` is about to trace."""

@@ -1,0 +1,126 @@
+"""The reverse sweep over the tape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from .context import Mode, context
+from .dispatch import Op, apply, call, has_nan
+from .tape import Barrier, Node
+from .variable import Variable, wrap
+
+if TYPE_CHECKING:
+    from ..tensors import Tensor
+    from .tape import Edge
+
+Key = tuple[int, int]
+
+
+def edge_of(tensor: Variable) -> Edge:
+    live = tensor._live()
+    return live._edge or (live, 0)
+
+
+def key_of(edge: Edge) -> Key:
+    return id(edge[0]), edge[1]
+
+
+def sweep(
+    seeds: Sequence[tuple[Edge, Tensor]], targets: Sequence[Edge] | None, retain: bool, create: bool
+) -> dict[Key, tuple[Edge, Tensor]]:
+    """Push gradients back from `seeds`, and give those that reach `targets` (by default, every leaf)."""
+    nodes, wanted = _plan([edge for edge, _ in seeds], targets)
+    useful = {id(node) for node in nodes}
+    waiting: dict[int, dict[int, Tensor]] = {}
+    found: dict[Key, tuple[Edge, Tensor]] = {}
+
+    def send(edge: Edge, gradient: Tensor) -> None:
+        if id(edge[0]) in useful:
+            slots = waiting.setdefault(id(edge[0]), {})
+            slots[edge[1]] = accumulate(slots.get(edge[1]), gradient)
+        if (key := key_of(edge)) in wanted:
+            found[key] = edge, accumulate(found[key][1] if key in found else None, gradient)
+
+    watching = context.anomaly
+    with Mode(grad=create, anomaly=False):
+        for edge, gradient in seeds:
+            send(edge, gradient)
+        while nodes:
+            node = nodes.pop()
+            needs = tuple(p is not None and (id(p[0]) in useful or key_of(p) in wanted) for p in node.parents)
+            for parent, gradient in _pull(node, needs, waiting.pop(id(node)), create):
+                if watching and has_nan([gradient._read()]):
+                    place = (
+                        f"It was called at {node.origin}." if node.origin else "Watch its forward pass too."
+                    )
+                    raise FloatingPointError(f"{node.op.name} made a NaN in the backward pass. {place}")
+                send(parent, gradient)
+            if not retain:
+                node.free()
+    return found
+
+
+def accumulate(total: Tensor | None, gradient: Tensor) -> Tensor:
+    return gradient if total is None else apply(_accumulate, total, gradient)
+
+
+def _accumulate(total: Any, gradient: Any) -> Any:
+    return total + gradient
+
+
+def _plan(roots: Sequence[Edge], targets: Sequence[Edge] | None) -> tuple[list[Node], set[Key]]:
+    """The nodes between roots and targets, oldest first. It raises before anything has been freed."""
+    wanted = {key_of(edge) for edge in targets or ()}
+    # A node made before the oldest target cannot lead to one. A leaf, though, may be of any age.
+    oldest = min((e[0].order if isinstance(e[0], Node) else -1 for e in targets or ()), default=-1)
+    reached: dict[int, Node] = {}
+    stack = list(roots)
+    while stack:
+        edge = stack.pop()
+        source = edge[0]
+        if isinstance(source, Variable):
+            if targets is None:
+                wanted.add(key_of(edge))
+        elif isinstance(source, Barrier):
+            if key_of(edge) not in wanted and edge[1] > oldest:
+                raise RuntimeError(source.message)
+        elif id(source) not in reached and source.order > oldest:
+            if source.inputs is None:
+                raise RuntimeError(
+                    f"backward() reached {source.op.name} a second time, and the first freed its graph. Add "
+                    "the losses and call backward() once, detach() what is carried over from an earlier "
+                    "step, or pass retain_graph=True the first time."
+                )
+            reached[id(source)] = source
+            stack.extend(parent for parent in source.parents if parent is not None)
+    useful: dict[int, Node] = {}
+    for node in sorted(reached.values(), key=lambda node: node.order):
+        if any(p is not None and (id(p[0]) in useful or key_of(p) in wanted) for p in node.parents):
+            useful[id(node)] = node
+    return list(useful.values()), wanted
+
+
+def _pull(
+    node: Node, needs: tuple[bool, ...], given: dict[int, Tensor], create: bool
+) -> list[tuple[Edge, Tensor]]:
+    """The gradient for each needed parent of `node`."""
+    assert node.inputs is not None
+    cotangents = [given.get(index) for index in range(max(given) + 1)]
+    edges = [(parent, need) for parent, need in zip(node.parents, needs, strict=True) if parent is not None]
+    if node.pullback is not None and not create:
+        gradients = call(Op(node.op.name, node.pullback, {}, pure=False), cotangents)
+        return [(parent, g) for (parent, need), g in zip(edges, gradients, strict=True) if need]
+    inputs = [
+        _rejoin(x, parent) if create and parent else x
+        for x, parent in zip(node.inputs, node.parents, strict=True)
+    ]
+    gradients = call(node.op.backward(needs), [*inputs, *cotangents])
+    return list(zip((parent for parent, need in edges if need), gradients, strict=True))
+
+
+def _rejoin(array: Any, edge: Edge) -> Tensor:
+    """A node's input as it was at forward time, back on the tape."""
+    tensor = wrap(array)
+    tensor._requires_grad, tensor._edge = True, edge
+    return tensor

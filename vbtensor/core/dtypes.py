@@ -1,0 +1,58 @@
+"""The dtypes that a tensor can have, and how outside data becomes an array of one."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+DType = np.dtype[Any]
+DTypeLike = DType | str | type
+
+float16: DType = np.dtype("float16")
+bfloat16: DType = np.dtype(jnp.bfloat16)
+float32: DType = np.dtype("float32")
+float64: DType = np.dtype("float64")
+int8: DType = np.dtype("int8")
+int16: DType = np.dtype("int16")
+int32: DType = np.dtype("int32")
+int64: DType = np.dtype("int64")
+uint8: DType = np.dtype("uint8")
+uint16: DType = np.dtype("uint16")
+uint32: DType = np.dtype("uint32")
+uint64: DType = np.dtype("uint64")
+bool_: DType = np.dtype("bool")
+
+FLOATS = frozenset({float16, bfloat16, float32, float64})
+INTEGERS = frozenset({int8, int16, int32, int64, uint8, uint16, uint32, uint64})
+WIDE = frozenset({float64, int64, uint64})  # these need JAX's 64-bit mode
+_ALL = FLOATS | INTEGERS | {bool_}
+
+
+def as_dtype(dtype: DTypeLike) -> DType:
+    """The dtype that `dtype` names. Python's `float` and `int` mean float32 and int32, as for lists."""
+    found = float32 if dtype is float else int32 if dtype is int else np.dtype(dtype).newbyteorder("=")
+    if found not in _ALL:
+        raise TypeError(f"A tensor holds floats, integers or bools, not {found}. Convert the data first.")
+    return found
+
+
+def host_array(data: Any, dtype: DType | None = None) -> np.ndarray[Any, Any]:
+    """A private, native-endian copy of `data`. Arrays keep their dtype; lists give float32 or int32."""
+    if isinstance(data, np.ma.MaskedArray):
+        raise TypeError("A tensor has no mask. Choose what masked cells hold first: array.filled(value).")
+    try:
+        array = np.asarray(data)
+    except jax.errors.TracerArrayConversionError:
+        raise TypeError("A list of traced values cannot become a tensor. Write vb.stack(values).") from None
+    if array.dtype == object:
+        raise TypeError(f"Expected a tensor, an array, a list of numbers or a number, got {data!r:.80}.")
+    own = as_dtype(array.dtype)
+    if dtype is None:
+        dtype = own if hasattr(data, "dtype") else {float64: float32, int64: int32}.get(own, own)
+    if dtype in INTEGERS and array.size and not np.can_cast(own, dtype):
+        limits = np.iinfo(dtype)
+        for value in (array.min().item(), array.max().item()):
+            if not limits.min - 1 < value < limits.max + 1:
+                raise OverflowError(f"{value} does not fit in {dtype}. Choose a dtype that holds it.")
+    return np.array(array, dtype, order="C")

@@ -1,0 +1,97 @@
+"""Checks on values, such as labels, that must not make a compiled step wait for the device.
+
+An eager check raises at once. A traced one becomes a *fault*, a pair of int32 (message number, offending
+value) that is zero when all is well. A program that carries a fault writes no state and hands it to the
+next program, and the host raises when it next looks.
+"""
+
+import atexit
+import sys
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .context import context, in_jax_transform, x64
+from .dtypes import WIDE
+from .tracing import is_traced
+
+NO_FAULT = np.zeros(2, np.int32)
+
+
+class Range(NamedTuple):
+    """Integers must lie in [low, high) or equal `ignore`. `message` has `{}` where the culprit goes."""
+
+    low: int
+    high: int
+    message: str
+    ignore: int | None = None
+
+    def require(self, array: Any) -> None:
+        if not is_traced(array):
+            self.require_now(array)
+        elif context.capture is not None and not in_jax_transform():
+            context.capture.require(self, array)
+        # Under the user's own transform nothing can raise. There the kernels give NaN instead.
+
+    def require_now(self, array: Any) -> None:
+        values = np.asarray(array)
+        if values.size and (values.min() < self.low or values.max() >= self.high):
+            culprits = values[(values < self.low) | (values >= self.high)]
+            culprits = culprits if self.ignore is None else culprits[culprits != self.ignore]
+            if culprits.size:
+                raise IndexError(self.message.replace("{}", str(culprits[0])))
+
+    def fault(self, array: jax.Array) -> Any:
+        if array.size == 0:
+            return NO_FAULT
+        with x64(array.dtype in WIDE):
+            values = saturate(array).ravel()
+        bad = (values < self.low) | (values >= self.high)
+        if self.ignore is not None:
+            bad &= values != self.ignore
+        number = _numbers.setdefault(self.message, len(_numbers) + 1)
+        return jnp.where(bad.any(), jnp.stack([jnp.int32(number), values[bad.argmax()]]), 0)
+
+
+_numbers: dict[str, int] = {}
+
+
+def saturate(array: jax.Array) -> jax.Array:
+    """Integers as int32, with those too large kept too large instead of wrapped round into range."""
+    if not np.can_cast(array.dtype, np.int32):
+        array = jnp.clip(array, max(jnp.iinfo(array.dtype).min, -(2**31)), 2**31 - 1)
+    return array.astype(jnp.int32)
+
+
+def first(earlier: Any, later: Any) -> Any:
+    """The earlier of two faults. None stands for no check at all."""
+    if earlier is None or later is None:
+        return later if earlier is None else earlier
+    return jnp.where(earlier[0] != 0, earlier, later)
+
+
+def raise_if_set(fault: Any) -> None:
+    number, value = np.asarray(fault).tolist()
+    if number:
+        context.faults.clear()
+        raise IndexError(
+            list(_numbers)[number - 1].replace("{}", str(value))
+            + " (Found in a compiled call. From that call until now no tensor was changed.)"
+        )
+
+
+def settle(wait: bool = True) -> None:
+    """Raise the fault of an earlier compiled call, if there is one."""
+    pending = context.faults
+    while pending and (wait or pending[0].is_ready()):
+        raise_if_set(pending.popleft())
+
+
+@atexit.register
+def _report_unseen() -> None:
+    try:
+        settle()
+    except IndexError as error:
+        print(f"IndexError: {error}", file=sys.stderr)

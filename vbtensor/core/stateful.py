@@ -1,0 +1,46 @@
+"""Objects whose attributes `vb.jit` watches: modules and optimizers."""
+
+import weakref
+from typing import TYPE_CHECKING, Any, Self
+
+from .context import context
+
+
+class Stateful:
+    """Reports attribute reads and writes while a function is traced, so that they become guards."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        if context.guards is not None:
+            context.guards.born(self)
+        return self
+
+    if not TYPE_CHECKING:  # to a type checker these would make every attribute name valid
+
+        def __getattribute__(self, name):
+            if context.guards is not None:
+                context.guards.read(self, name)
+            return object.__getattribute__(self, name)
+
+        def __setattr__(self, name, value):
+            self._assign(name, value)
+
+        def __delattr__(self, name):
+            if context.guards is not None:
+                context.guards.write(self, name, MISSING)
+            object.__delattr__(self, name)
+
+    def _assign(self, name: str, value: Any) -> None:
+        if context.guards is not None and not isinstance(getattr(type(self), name, None), property):
+            context.guards.write(self, name, value)
+        object.__setattr__(self, name, value)
+
+    def _parameters_moved(self) -> None:
+        """Called on each of `followers` after any `Module.to`."""
+
+
+MISSING: Any = object()
+"""The value of an attribute that is not there."""
+
+followers: weakref.WeakSet[Stateful] = weakref.WeakSet()
+"""Objects that keep state beside parameters, and move it when those move."""

@@ -1,0 +1,83 @@
+"""Every call that leans on how JAX traces, kept in one file because these change between releases."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+from jax.extend import core, source_info_util
+
+trace_state: Callable[[], object] = core.get_opaque_trace_state
+"""Equal for two calls exactly when the same JAX transform, or none, is running."""
+
+with jax.core.eval_context():
+    EAGER = trace_state()
+
+_input = core.Primitive("input")
+_input.def_abstract_eval(lambda *, aval: aval)
+
+
+def is_traced(array: object) -> bool:
+    return isinstance(array, jax.core.Tracer)
+
+
+def outside_traces() -> AbstractContextManager[Any]:
+    """Compute at once, whatever is being traced."""
+    return jax.core.eval_context()
+
+
+def name_scope_here() -> Callable[[], AbstractContextManager[Any]]:
+    """A way back into the current `jax.named_scope`, so that backward ops carry their layer's name."""
+    names = source_info_util.current_name_stack()
+    return lambda: source_info_util.set_name_stack(names)
+
+
+class OpenTrace:
+    """A trace that gains inputs while it runs.
+
+    An input is minted in an outer trace, so the inner one meets it as a constant, which a later
+    evaluation is free to replace.
+    """
+
+    def __init__(self) -> None:
+        self.inputs: list[jax.Array] = []
+        self._outer: Any = None
+
+    def new_input(self, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+        with core.set_current_trace(self._outer), jax.enable_x64(True):
+            self.inputs.append(_input.bind(aval=jax.core.ShapedArray(shape, dtype)))
+        return self.inputs[-1]
+
+    def run(self, body: Callable[[], Any]) -> tuple[Callable[[Sequence[Any]], Any], list[Any]]:
+        """Trace `body`, which returns a pytree of arrays.
+
+        Gives a pure function of one list, the inputs in the order they were made followed by the large
+        constants, and those constants. Built into a program they would slow its compilation.
+        """
+        traced = []
+
+        def outer() -> None:
+            with core.take_current_trace() as self._outer:
+                pass
+            closed, shapes = jax.make_jaxpr(lambda: body(), return_shape=True)()  # a new function: no cache
+            position = {id(tracer): i for i, tracer in enumerate(self.inputs)}
+            large = [c for c in closed.consts if id(c) not in position and (is_traced(c) or c.size > 1024)]
+            position |= {id(constant): len(self.inputs) + i for i, constant in enumerate(large)}
+            sources = [(position[id(c)], None) if id(c) in position else (None, c) for c in closed.consts]
+            jaxpr = closed.replace(jaxpr=closed.jaxpr, consts=[c for _, c in sources])
+            traced.append((jaxpr.jaxpr, sources, jax.tree.structure(shapes), large))
+            self.inputs.clear()
+            self._outer = None
+
+        try:
+            jax.make_jaxpr(outer)()
+        finally:
+            self.inputs.clear()
+            self._outer = None
+        jaxpr, sources, structure, large = traced.pop()
+
+        def function(values: Sequence[Any]) -> Any:
+            constants = [constant if i is None else values[i] for i, constant in sources]
+            return structure.unflatten(jax.core.eval_jaxpr(jaxpr, constants))
+
+        return function, large

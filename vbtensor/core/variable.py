@@ -1,0 +1,226 @@
+"""What a tensor holds: an array, a gradient and a place on the tape. `Tensor` adds the ops as methods."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import jax
+import numpy as np
+
+from . import faults
+from .context import context, x64
+from .devices import Device
+from .dtypes import FLOATS, WIDE, DType, host_array
+from .tracing import EAGER, is_traced, outside_traces, trace_state
+
+if TYPE_CHECKING:
+    from ..compiler.capture import Capture
+    from ..tensors import Tensor
+    from .tape import Edge
+
+UNREAD: Any = object()
+"""The gradient of a shadow (see `Capture`) until the traced function asks for it or sets it."""
+
+
+class Variable:
+    """The state of a tensor.
+
+    Go through `_live()` before touching a field: while a function is traced, it works on shadows.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_capture",
+        "_edge",
+        "_grad",
+        "_owned",
+        "_requires_grad",
+        "_trace",
+        "_value",
+        "_view",
+    )
+
+    _value: Any
+    _requires_grad: bool
+    _edge: Edge | None  # None on a leaf
+    _grad: Tensor | None
+    _view: bool  # PyTorch would share memory with the tensor this came from, so writes are refused
+    _owned: Any  # truthy while no one else can hold `_value`, so a program may donate it; see `Program`
+    _capture: Capture | None  # the capture, and the JAX trace, that it was made in
+    _trace: object
+
+    _plain: ClassVar[type[Tensor]]  # the class of results
+    _is_number: ClassVar[bool] = False  # a Python float under `vb.jit`
+    _portable: ClassVar[bool] = False  # small state that moves to whichever device needs it
+    _wrap_result: ClassVar[Any] = None  # a subclass that wants results of its own kind sets a function
+    _epoch: ClassVar[list[int]] = [0]  # counts changes of `_form()`, so programs need not compare forms
+
+    @classmethod
+    def _new(cls, array: Any) -> Self:
+        self = object.__new__(cls)
+        self._hold(array)
+        return self
+
+    def _hold(self, array: Any) -> None:
+        self._value = array
+        self._requires_grad = self._view = self._owned = False
+        self._edge = self._grad = None
+        self._capture = context.capture
+        self._trace = trace_state()
+
+    def _live(self) -> Variable:
+        capture = context.capture
+        if self._capture is capture:
+            return self
+        if capture is None or (self._capture is not None and self._capture.finished):
+            raise RuntimeError(
+                "This tensor was made inside vb.jit, vb.scan or vb.checkpoint and escaped, so it has no "
+                "value. Return it from the function, or write it into an existing tensor with copy_()."
+            )
+        return capture.shadow(self)
+
+    def _read(self) -> Any:
+        """The array. Whoever asks may keep it, so from now on it must not be donated."""
+        live = self._live()
+        if live._owned:
+            if live._owned is not True:  # replicated over a mesh; eager code works on one copy
+                live._value = live._value.addressable_data(0)
+            live._owned = False
+        return live._value
+
+    def _writable(self) -> Variable:
+        """`_live()` for a caller about to change something."""
+        live = self._live()
+        if (now := trace_state()) != live._trace and now != EAGER:
+            raise RuntimeError(
+                "A tensor from outside was written to inside a JAX transform (jax.jit, jax.grad, jax.vmap, "
+                "lax.scan), where the write would be lost. Use vb.jit or vb.scan, call model.eval(), or "
+                "rebuild the model inside with vb.combine and draw random numbers under `with vb.rng(key)`."
+            )
+        if context.faults and context.capture is None:
+            faults.settle()
+        return live
+
+    def _write(self, array: Any) -> None:
+        """Replace the array with one of the same shape and dtype. The caller has checked that."""
+        live = self._writable()
+        live._value, live._owned = array, False
+
+    def _set_history(self, requires_grad: bool, edge: Edge | None) -> None:
+        live = self._live()
+        if live._requires_grad != requires_grad or (live._edge is None) != (edge is None):
+            self._epoch[0] += live._capture is None
+        live._requires_grad, live._edge = requires_grad, edge
+
+    def _become(self, array: Any) -> None:
+        """Replace the array with one of another shape, dtype or device."""
+        if context.capture is not None and self._capture is None:
+            raise RuntimeError(
+                "A tensor cannot be moved, cast or reshaped in place under vb.jit. Do it before."
+            )
+        self._write(array)
+        self._epoch[0] += 1
+
+    def _stand_in(self) -> Self:
+        """A double that `vb.jit` traces in place of an argument, so that it is known by position alone."""
+        double = self._new(self._read())
+        double._requires_grad, double._edge, double._grad = self._requires_grad, self._edge, self._grad
+        double._view, double._capture, double._trace = self._view, None, EAGER
+        return double
+
+    def _form(self) -> tuple[Any, ...]:
+        """All that a traced program assumes about this tensor."""
+        return self._value.shape, self._value.dtype, self._requires_grad, self._edge is None
+
+    def _host(self, purpose: str) -> np.ndarray[Any, Any]:
+        """The values on the host, read-only."""
+        array = self._read()
+        if is_traced(array):
+            raise RuntimeError(
+                f"{purpose} needs the values of a tensor, and while a function is traced (vb.jit, vb.scan, "
+                "jax.jit) there are none. Return the tensor and read it outside, choose between values with "
+                "vb.where, or pass an int or a bool, which are not traced as floats are."
+            )
+        faults.settle()
+        return np.asarray(array)
+
+    @property
+    def array(self) -> jax.Array:
+        """The `jax.Array`, for use with `jnp`. The tape does not follow it; see `vb.op`."""
+        if context.faults and context.capture is None:
+            faults.settle()
+        return self._read()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._value.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.dtype
+
+    @property
+    def device(self) -> Device:
+        """The `jax.Device` that holds it. None while tracing, which `device=` and `to` accept."""
+        if context.capture is not None or is_traced(self._value):
+            return None
+        return self._read().device
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether it has no history, so that `backward` stops here."""
+        return self._live()._edge is None
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._live()._requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, flag: bool) -> None:
+        live = self._live()
+        if flag and self.dtype not in FLOATS:
+            raise TypeError(f"Only float tensors can require grad, and this is {self.dtype}. Call .float().")
+        if not flag and live._edge is not None:
+            raise RuntimeError("requires_grad can be turned off only on a leaf. Write x = x.detach().")
+        if flag and live._edge is None:
+            live._view = False  # `x.detach().requires_grad_()` starts a tensor of its own
+        self._set_history(bool(flag), live._edge)
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The gradient that `backward` has accumulated, or None."""
+        live = self._live()
+        if live._grad is UNREAD:
+            assert context.capture is not None
+            live._grad = context.capture.read_grad(live)
+        return live._grad
+
+    @grad.setter
+    def grad(self, value: Any) -> None:
+        if value is not None:
+            if not isinstance(value, Variable):
+                value = wrap(to_device_array(value, None if hasattr(value, "dtype") else self.dtype))
+            if (value.shape, value.dtype) != (self.shape, self.dtype):
+                raise ValueError(
+                    f"A gradient must match its tensor, {self.dtype} {self.shape}, but this one is "
+                    f"{value.dtype} {value.shape}."
+                )
+        self._writable()._grad = value
+
+
+def wrap(array: Any) -> Tensor:
+    """A tensor round an array that no one will change."""
+    return Variable._plain._new(array)
+
+
+def to_device_array(data: Any, dtype: DType | None = None) -> Any:
+    """A JAX array as it is, and anything else as a copy on the default device."""
+    if isinstance(data, jax.Array):
+        return data
+    array = host_array(data, dtype)
+    with x64(array.dtype in WIDE), outside_traces():  # a constant stays concrete while tracing
+        return jax.device_put(array)

@@ -1,0 +1,61 @@
+"""Reading and writing by index.
+
+An index is a window, whose start is an operand so that `x[i]` and `x[i : i + n]` compile once for all `i`,
+followed by a pattern that is applied to the window.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+ARRAY = "array"  # in a pattern, the place of the next index array
+
+
+class Selection(NamedTuple):
+    sizes: tuple[int, ...]  # of the window
+    moving: tuple[int, ...]  # the axes along which it is smaller than the tensor
+    pattern: tuple[Any, ...]  # 0, None, Ellipsis, ARRAY, or a slice's step as a 1-tuple
+
+
+def _parts(x: Array, operands: tuple[Any, ...], selection: Selection) -> tuple[Array, list[Any], Any]:
+    remaining = iter(operands)
+    starts = [jnp.int32(next(remaining) if axis in selection.moving else 0) for axis in range(x.ndim)]
+    index = tuple(
+        _signed(next(remaining))
+        if item == ARRAY
+        else slice(None, None, *item)
+        if type(item) is tuple
+        else item
+        for item in selection.pattern
+    )
+    window = lax.dynamic_slice(x, starts, selection.sizes) if selection.moving else x
+    return window, starts, index
+
+
+def _signed(indices: Array) -> Array:
+    """Narrow integers would overflow when the axis length is added to a negative one."""
+    return indices.astype(jnp.int32) if indices.dtype.itemsize < 4 else indices
+
+
+def getitem(x: Array, *operands: Any, selection: Selection) -> Array:
+    window, _, index = _parts(x, operands, selection)
+    return window.at[index].get(mode="fill") if ARRAY in selection.pattern else window[index]
+
+
+def setitem(x: Array, value: Array, *operands: Any, selection: Selection) -> Array:
+    window, starts, index = _parts(x, operands, selection)
+    window = window.at[index].set(jnp.asarray(value).astype(x.dtype), mode="drop")
+    return lax.dynamic_update_slice(x, window, starts) if selection.moving else window
+
+
+def masked_fill(x: Array, mask: Array, value: Array) -> Array:
+    return jnp.where(jnp.broadcast_to(mask, x.shape), jnp.asarray(value).astype(x.dtype), x)
+
+
+def take_along_axis(x: Array, indices: Array, *, axis: int) -> Array:
+    return jnp.take_along_axis(x, _signed(indices), axis, mode="fill")
+
+
+def one_hot(indices: Array, *, classes: int, dtype: Any) -> Array:
+    return (_signed(indices)[..., None] == jnp.arange(classes)).astype(dtype)

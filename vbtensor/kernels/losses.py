@@ -1,0 +1,99 @@
+"""Losses. Each works in at least float32, and reduces by "mean", "sum" or "none"."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from . import elementwise
+from .precision import rounded_once
+from .reductions import below_peak, log_softmax
+
+
+def _reduce(losses: Array, reduction: str, count: Any = None) -> Array:
+    """A mean over nothing is 0."""
+    if reduction == "none":
+        return losses
+    if reduction == "sum":
+        return losses.sum()
+    count = jnp.asarray(losses.size if count is None else count, losses.dtype)
+    return losses.sum() / jnp.where(count == 0, 1, count)
+
+
+def _weighted(weights: Array, logs: Array) -> Array:
+    """weights * logs, where a weight of 0 beats a log of -inf."""
+    return weights * jnp.where((weights == 0) & (logs == -jnp.inf), 0, logs)
+
+
+def _label_losses(logits: Array, labels: Array) -> Array:
+    """-log softmax(logits)[label] for each row, without forming the log-probabilities."""
+    shifted, _ = below_peak(logits, -1)
+    chosen = jnp.where(labels[..., None] == jnp.arange(logits.shape[-1]), shifted, 0)
+    return jnp.log(jnp.exp(shifted).sum(-1)) - chosen.sum(-1)
+
+
+def cross_entropy(
+    logits: Array, labels: Array, weight: Array | None, smoothing: Any, *, ignore_index: int, reduction: str
+) -> Array:
+    """With class labels. A label out of range gives NaN; `smoothing` is None when it is 0."""
+    dtype, classes = logits.dtype, logits.shape[-1]
+    labels = labels.astype(jnp.int32) if labels.dtype.itemsize < 4 else labels
+    counted = labels != ignore_index if ignore_index >= 0 or labels.dtype.kind == "i" else labels == labels
+    # An ignored row may hold anything, NaN included, and must not reach the gradient.
+    logits = jnp.where(counted[..., None], logits, 0).astype(jnp.promote_types(dtype, jnp.float32))
+    labels = jnp.where(counted, labels, 0)
+    scale = jnp.where(counted, 1 if weight is None else weight[labels], 0).astype(logits.dtype)
+    losses = -_weighted(scale, -_label_losses(logits, labels))
+    if smoothing is not None:
+        each = jnp.asarray(1 if weight is None else weight, logits.dtype)
+        spread = -_weighted(each, log_softmax(logits, axis=-1)).sum(-1) / classes
+        losses = (1 - smoothing) * losses + smoothing * jnp.where(counted, spread, 0)
+    losses = jnp.where((labels < 0) | (labels >= classes), jnp.nan, losses)
+    return _reduce(losses, reduction, scale.sum()).astype(dtype)
+
+
+@rounded_once
+def soft_cross_entropy(
+    logits: Array, targets: Array, weight: Array | None, smoothing: Array | None, *, reduction: str
+) -> Array:
+    if smoothing is not None:
+        targets = (1 - smoothing) * targets + smoothing / logits.shape[-1]
+    targets = targets if weight is None else targets * weight
+    return _reduce(-_weighted(targets, log_softmax(logits, axis=-1)).sum(-1), reduction)
+
+
+@rounded_once
+def binary_cross_entropy_with_logits(
+    logits: Array, targets: Array, weight: Array | None, pos_weight: Array | None, *, reduction: str
+) -> Array:
+    positive = targets if pos_weight is None else targets * pos_weight
+    log_yes, log_no = -elementwise.log1p_exp(-logits), -elementwise.log1p_exp(logits)
+    log_likelihood = _weighted(positive, log_yes) + _weighted(1 - targets, log_no)
+    return _reduce(-(log_likelihood if weight is None else _weighted(weight, log_likelihood)), reduction)
+
+
+@rounded_once
+def mse_loss(predictions: Array, targets: Array, *, reduction: str) -> Array:
+    return _reduce(jnp.square(predictions - targets), reduction)
+
+
+@rounded_once
+def l1_loss(predictions: Array, targets: Array, *, reduction: str) -> Array:
+    return _reduce(elementwise.abs(predictions - targets), reduction)
+
+
+@rounded_once
+def huber_loss(predictions: Array, targets: Array, delta: Array, *, reduction: str) -> Array:
+    error = predictions - targets
+    inner = elementwise.clip(error, -delta, delta)
+    return _reduce(inner * (error - 0.5 * inner), reduction)
+
+
+@rounded_once
+def kl_div(log_probabilities: Array, targets: Array, *, reduction: str, log_target: bool) -> Array:
+    weights = jnp.exp(targets) if log_target else targets
+    absent = weights == 0
+    logs = targets if log_target else jnp.log(jnp.where(absent, 1, targets))
+    losses = weights * jnp.where(absent, 0, logs - log_probabilities)
+    batch = losses.shape[0] if reduction == "batchmean" and losses.ndim else None
+    return _reduce(losses, reduction, batch)

@@ -1,0 +1,306 @@
+"""`Module`: a tree of parameters and buffers with a `forward`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import jax
+
+from . import pytree
+from .core import faults
+from .core.context import context, no_grad
+from .core.devices import DeviceLike
+from .core.dispatch import TensorLike
+from .core.dtypes import FLOATS, DTypeLike
+from .core.stateful import Stateful, followers
+from .ops.arguments import as_array
+from .ops.creation import tensor
+from .ops.placement import destination, snapshot
+from .summary import summarize
+from .tensors import Parameter, Tensor
+
+_INSTEAD = {
+    "cuda": 'model.to("gpu")',
+    "cpu": 'model.to("cpu")',
+    "float": "model.to(vb.float32)",
+    "double": "model.to(vb.float64)",
+    "half": "model.to(vb.float16), or use vb.autocast",
+    "add_module": "an assignment, self.name = module",
+    "register_parameter": "an assignment, self.name = vb.Parameter(...)",
+}
+
+
+class KeyReport(NamedTuple):
+    """The keys that `load_state_dict(strict=False)` passed over."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+class Module(Stateful):
+    """The base of every layer and model. Assign parameters and modules in `__init__`, and write `forward`.
+
+    Lists, tuples and dicts of them are walked too. A module is a JAX pytree whose leaves are its tensors.
+    """
+
+    training: bool
+    _buffers: tuple[tuple[str, bool], ...]  # each name, and whether it is saved
+
+    def __init__(self) -> None:
+        self._buffers = ()
+        self.training = True
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        pytree.register(cls)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """What the module computes. Call the module itself, not this."""
+        raise NotImplementedError(f"{type(self).__name__} has no forward method. Define forward(self, x).")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if context.capture is None and context.observer is None:
+            return self.forward(*args, **kwargs)
+        with jax.named_scope(type(self).__name__):  # the name that JAX's profiler shows
+            return (
+                self.forward(*args, **kwargs)
+                if context.observer is None
+                else context.observer(self, args, kwargs)
+            )
+
+    def _assign(self, name: str, value: Any) -> None:
+        attributes = object.__getattribute__(self, "__dict__")
+        if "_buffers" not in attributes and _holds_state(value):
+            raise self._uninitialised()
+        if isinstance(attributes.get(name), Parameter) and not isinstance(value, Parameter | None):
+            raise TypeError(
+                f"{type(self).__name__}.{name} is a Parameter, and a {type(value).__name__} in its place would not "
+                f"train. Assign vb.Parameter(value), or write {name}.copy_(value) under vb.no_grad()."
+            )
+        super()._assign(name, value)
+
+    def _uninitialised(self) -> AttributeError:
+        return AttributeError(f"{type(self).__name__}.__init__ must begin with super().__init__().")
+
+    if not TYPE_CHECKING:  # to a type checker this would make every attribute name valid
+
+        def __getattr__(self, name):
+            if isinstance(getattr(type(self), name, None), property):
+                return object.__getattribute__(self, name)  # again, for the property's own error
+            if name in ("training", "_buffers"):
+                raise self._uninitialised()
+            advice = f" Write {_INSTEAD[name]}." if name in _INSTEAD else ""
+            raise AttributeError(
+                f"{type(self).__name__} has no attribute {name!r}.{advice}", name=name, obj=self
+            )
+
+    def register_buffer(self, name: str, value: TensorLike | None, persistent: bool = True) -> None:
+        """Add a tensor that is state but is not trained. Unless `persistent` is False it is saved."""
+        setattr(self, name, value if value is None or isinstance(value, Tensor) else tensor(value))
+        self._buffers = tuple((dict(self._buffers) | {name: persistent}).items())
+
+    def _members(self) -> Iterator[tuple[str, Tensor | Module]]:
+        """The tensors and modules in its attributes. A subclass may name them otherwise."""
+        for name, value in list(vars(self).items()):
+            # Reading through getattr makes vb.jit guard whatever holds state now or may come to.
+            if value is None or _holds_state(value) or (isinstance(value, list | dict) and not value):
+                yield from _inside(name, getattr(self, name))
+
+    def _walk(self, prefix: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any, bool | None]]:
+        """(name, member, is it saved if it is a buffer) for everything below; shared members recur."""
+        buffers, above = dict(self._buffers), (*above, id(self))
+        for name, member in self._members():
+            if id(member) not in above:
+                yield prefix + name, member, None if isinstance(member, Parameter) else buffers.get(name)
+                if isinstance(member, Module):
+                    yield from member._walk(f"{prefix}{name}.", above)
+
+    def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
+        """Each parameter once, under its first name."""
+        return _once((name, x) for name, x, _ in self._walk() if isinstance(x, Parameter))
+
+    def named_buffers(self) -> Iterator[tuple[str, Tensor]]:
+        """Each buffer once, under its first name."""
+        return _once((name, x) for name, x, saved in self._walk() if saved is not None)
+
+    def named_modules(self) -> Iterator[tuple[str, Module]]:
+        """This module, named "", and each one below it once."""
+        return _once([("", self), *((name, x) for name, x, _ in self._walk() if isinstance(x, Module))])
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        """Each module directly below this one once."""
+        return _once((name, x) for name, x in self._members() if isinstance(x, Module))
+
+    def parameters(self) -> Iterator[Parameter]:
+        """Each parameter once."""
+        return (x for _, x in self.named_parameters())
+
+    def buffers(self) -> Iterator[Tensor]:
+        """Each buffer once."""
+        return (x for _, x in self.named_buffers())
+
+    def modules(self) -> Iterator[Module]:
+        """This module and each one below it once."""
+        return (x for _, x in self.named_modules())
+
+    def children(self) -> Iterator[Module]:
+        """Each module directly below this one once."""
+        return (x for _, x in self.named_children())
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Call `fn` on every module, children before their parent."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        """Put this module and all below it in training mode, which `Dropout` and `BatchNorm` look at."""
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        """`train(False)`."""
+        return self.train(False)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the gradient of every parameter, or fill it with zeros."""
+        for parameter in self.parameters():
+            clear_grad(parameter, set_to_none)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Unfreeze or freeze every parameter."""
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def to(
+        self, *targets: DeviceLike | DTypeLike, device: DeviceLike = None, dtype: DTypeLike | None = None
+    ) -> Self:
+        """Move every tensor to a device, cast the float ones, or both, in place. Optimizers' state follows."""
+        device, dtype = destination(targets, device, dtype)
+        if dtype is not None and dtype not in FLOATS:
+            raise TypeError(f"{type(self).__name__}.to: a module's dtype must be a float, got {dtype}.")
+        held = [x for _, x in _once((name, x) for name, x, _ in self._walk() if isinstance(x, Tensor))]
+        held += [x.grad for x in held if x.grad is not None]
+        with no_grad():
+            moved = [x.to(device, dtype if x.dtype in FLOATS else None) for x in held]
+        for x, new in zip(held, moved, strict=True):
+            if new is not x:
+                x._become(new._read())
+        for follower in list(followers):
+            follower._parameters_moved()
+        return self
+
+    def _state(self) -> dict[str, Tensor]:
+        return {name: x for name, x, saved in self._walk() if saved or isinstance(x, Parameter)}
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """A snapshot of the parameters and saved buffers. A shared tensor is there under each of its names."""
+        if context.capture is None:
+            faults.settle()
+        return {name: snapshot(x) for name, x in self._state().items()}
+
+    def load_state_dict(self, state: Mapping[str, TensorLike], strict: bool = True) -> KeyReport:
+        """Copy `state` into the tensors, which keep their dtype and device. An error changes nothing.
+
+        A shared tensor needs only one of its names. Unless `strict`, keys may be missing or left over.
+        """
+        own = self._state()
+        given = {name: as_array(state[name]) for name in own if name in state}
+        covered = {id(own[name]) for name in given}
+        report = KeyReport([n for n in own if id(own[n]) not in covered], [n for n in state if n not in own])
+        problems = [
+            f"{kind} {names}"
+            for kind, names in zip(("missing", "left over"), report, strict=True)
+            if names and strict
+        ]
+        problems += [
+            f"{n} is {x.shape}, not {own[n].shape}" for n, x in given.items() if x.shape != own[n].shape
+        ]
+        values: dict[int, tuple[str, Tensor]] = {}
+        for name, array in ({} if problems else given).items():
+            value = tensor(array, own[name].dtype)
+            first, earlier = values.setdefault(id(own[name]), (name, value))
+            if (
+                first != name
+                and context.capture is None
+                and earlier.numpy().tobytes() != value.numpy().tobytes()
+            ):
+                problems.append(f"{first} and {name} are one tensor but were given different values")
+        if problems:
+            raise ValueError(f"{type(self).__name__}.load_state_dict changed nothing: {'; '.join(problems)}.")
+        with no_grad():
+            for name, value in values.values():
+                own[name].copy_(value)
+        return report
+
+    def partition(self) -> tuple[dict[str, jax.Array], Self]:
+        """(The trainable arrays by name, a pytree of all the rest), for `jax.grad` and optax. See `vb.combine`."""
+        trainable = {name: p for name, p in self.named_parameters() if p.requires_grad}
+        rest = pytree.rebuilt(self, {id(p): None for p in trainable.values()})
+        return {name: p.array for name, p in trainable.items()}, rest
+
+    def summary(self, *inputs: Any, **kwargs: Any) -> str:
+        """A table of the layers, their output shapes for these inputs, and their parameter counts.
+
+        Nothing is computed and nothing changes.
+        """
+        return summarize(self, inputs, kwargs)
+
+    def extra_repr(self) -> str:
+        """The settings that `repr` shows."""
+        shown = {
+            n: v
+            for n, v in vars(self).items()
+            if isinstance(v, int | float | str | tuple) and not _holds_state(v)
+        }
+        return ", ".join(f"{n}={v!r}" for n, v in shown.items() if n != "training" and not n.startswith("_"))
+
+    def __repr__(self) -> str:
+        lines = [f"({name}): {child!r}".replace("\n", "\n  ") for name, child in self.named_children()]
+        inside = "".join(f"\n  {line}" for line in lines) + "\n" * bool(lines)
+        return f"{type(self).__name__}({self.extra_repr()}{inside})"
+
+
+pytree.register(Module)
+
+
+def combine(parameters: Mapping[str, Any], rest: pytree.M) -> pytree.M:
+    """A new module from the two halves that `partition` gives. It may be written to inside a JAX transform."""
+    holes = {name: p for name, p in rest.named_parameters() if p._value is None}
+    if holes.keys() != parameters.keys():
+        raise ValueError(
+            f"combine: the two halves disagree about {sorted(holes.keys() ^ parameters.keys())}."
+        )
+    return pytree.rebuilt(rest, {id(p): parameters[name] for name, p in holes.items()})
+
+
+def clear_grad(parameter: Tensor, set_to_none: bool) -> None:
+    if set_to_none:
+        parameter.grad = None
+    elif (gradient := parameter.grad) is not None:
+        gradient._set_history(False, None)
+        gradient.zero_()
+
+
+def _holds_state(value: Any) -> bool:
+    return next(_inside("", value), None) is not None
+
+
+def _inside(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Tensor | Module):
+        yield name, value
+    elif isinstance(value, list | tuple | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _inside(f"{name}.{key}", item)
+
+
+def _once(members: Any) -> Iterator[tuple[str, Any]]:
+    first: dict[int, tuple[str, Any]] = {}
+    for name, member in members:
+        first.setdefault(id(member), (name, member))
+    return iter(first.values())

@@ -1,0 +1,1 @@
+"""Functions on tensors: each checks its arguments and applies a kernel."""

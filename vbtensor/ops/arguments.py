@@ -1,0 +1,145 @@
+"""Checking and normalising what ops are given."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+
+from ..core.context import context
+from ..core.dispatch import TensorLike, apply
+from ..core.dtypes import FLOATS, INTEGERS, DType, float32, host_array
+from ..core.faults import Range
+from ..core.variable import Variable
+from ..kernels import elementwise
+
+if TYPE_CHECKING:
+    from ..tensors import Tensor
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Axis = int | Sequence[int] | None
+Shape = int | Sequence[int]
+
+_PYTORCH_KEYWORDS = {
+    "dim": "axis=",
+    "dims": "axis=",
+    "keepdim": "keepdims=",
+    "p": "ord=",
+    "unbiased": "ddof=1 (the default, 0, divides by N)",
+    "correction": "ddof=",
+    "start_dim": "start_axis=",
+    "end_dim": "end_axis=",
+    "diagonal": "k=",
+    "min": "low=",
+    "max": "high=",
+}
+
+
+def numpy_keywords(function: Callable[P, R]) -> Callable[P, R]:
+    """Answer PyTorch's keywords with the ones to write."""
+
+    @functools.wraps(function)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> R:
+        for keyword in kwargs:
+            if keyword in _PYTORCH_KEYWORDS:
+                raise TypeError(
+                    f"{function.__name__}: write {_PYTORCH_KEYWORDS[keyword]} instead of {keyword}=."
+                )
+        return function(*args, **kwargs)
+
+    return checked
+
+
+def as_array(x: TensorLike) -> Any:
+    """Something with a shape and a dtype: a tensor or an array."""
+    if isinstance(x, Variable | jax.Array) or (type(x) is np.ndarray and x.dtype.isnative):
+        return x
+    return host_array(x.item() if isinstance(x, np.generic) else x)
+
+
+def cast(x: Any, dtype: DType) -> Any:
+    """`x` in `dtype`, with no op where none is needed. None stays None."""
+    if x is None or (getattr(x, "dtype", None) == dtype and not getattr(x, "_is_number", False)):
+        return x
+    if isinstance(x, Variable | jax.Array):
+        return apply(elementwise.astype, x, dtype=dtype)
+    return host_array(x, dtype)
+
+
+def autocast_operands(*operands: Any) -> Sequence[Any]:
+    """The operands of a matmul or convolution, with float32 lowered if `vb.autocast` says so."""
+    if context.autocast is None:
+        return operands
+    return [cast(x, context.autocast) if x is not None and x.dtype == float32 else x for x in operands]
+
+
+def in_dtype_of(weight: Any, x: TensorLike, *others: Any) -> Sequence[Any]:
+    """`weight, x, *others` in the dtype that a layer computes in: its weight's, or that of `vb.autocast`."""
+    dtype = context.autocast if context.autocast is not None and weight.dtype == float32 else weight.dtype
+    return [cast(operand, dtype) for operand in (weight, x, *others)]
+
+
+def float_or_default(dtype: DType) -> DType:
+    return dtype if dtype in FLOATS else float32
+
+
+def as_int(name: str, what: str, value: Any, least: int | None = None) -> int:
+    try:
+        number = int(operator.index(value))
+    except TypeError:
+        raise TypeError(f"{name}: {what} must be an int, got {value!r}.") from None
+    if least is not None and number < least:
+        raise ValueError(f"{name}: {what} must be at least {least}, got {number}.")
+    return number
+
+
+def as_shape(name: str, sizes: Sequence[Any], least: int = 0) -> tuple[int, ...]:
+    """The shape meant by `f(2, 3)` or `f((2, 3))`. Sizes that `jax.export` left symbolic pass through."""
+    if len(sizes) == 1 and isinstance(sizes[0], Sequence | np.ndarray):
+        sizes = tuple(sizes[0])
+    return tuple(
+        size
+        if type(size) is not int and jax.export.is_symbolic_dim(size)
+        else as_int(name, "a size", size, least)
+        for size in sizes
+    )
+
+
+def one_axis(name: str, axis: Any, shape: Sequence[int], extra: int = 0) -> int:
+    """`axis` counted from the front. `extra` is the number of axes that the op is about to add."""
+    rank, axis = len(shape) + extra, as_int(name, "axis", axis)
+    if not -rank <= axis < rank:
+        choice = f"Choose one from {-rank} to {rank - 1}." if rank else "A scalar has none."
+        raise ValueError(f"{name}: axis {axis} is out of range for shape {tuple(shape)}. {choice}")
+    return int(axis % rank)
+
+
+def axes(name: str, axis: Axis, shape: Sequence[int], extra: int = 0) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(len(shape)))
+    found = tuple(one_axis(name, a, shape, extra) for a in (axis if isinstance(axis, Sequence) else [axis]))
+    if len(set(found)) < len(found):
+        raise ValueError(f"{name}: {axis} names an axis twice.")
+    return found
+
+
+def checked_indices(name: str, what: str, indices: TensorLike, valid: Range) -> Any:
+    """Integer `indices` as an operand, once they are known to be in range, or a fault is set if not."""
+    indices = as_array(indices)
+    if indices.dtype not in INTEGERS:
+        raise TypeError(
+            f"{name}: {what} must be integers, got {indices.dtype}. Convert with .astype(vb.int32)."
+        )
+    valid.require(indices._read() if isinstance(indices, Variable) else indices)
+    return indices.astype(np.int32) if isinstance(indices, np.ndarray) else indices
+
+
+def as_view(result: Tensor) -> Tensor:
+    """Mark a result that in PyTorch would share memory with its source."""
+    result._view = True
+    return result

@@ -1,0 +1,179 @@
+"""Asking for gradients, and making new differentiable ops."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+
+from ..core import faults
+from ..core.backward import accumulate, edge_of, key_of, sweep
+from ..core.context import Mode, context, in_jax_transform
+from ..core.dispatch import Op, TensorLike, call
+from ..core.dtypes import FLOATS
+from ..core.variable import Variable, to_device_array, wrap
+from .arguments import as_array, cast
+from .creation import ones_like
+from .placement import clone, snapshot
+
+if TYPE_CHECKING:
+    from ..core.tape import Edge
+    from ..tensors import Tensor
+
+
+def _seed(name: str, output: Variable, gradient: TensorLike | None) -> tuple[Edge, Tensor]:
+    if in_jax_transform() or (context.capture is not None and not context.capture.taped):
+        raise RuntimeError(
+            f"{name}: the tape is off inside a JAX transform and in the body of vb.scan or vb.checkpoint. "
+            "Use jax.grad there, or compile with vb.jit instead of jax.jit."
+        )
+    if not isinstance(output, Variable) or not output.requires_grad:
+        raise RuntimeError(
+            f"{name}: this value does not require grad. It was made under no_grad, after detach() or .array, "
+            "or from tensors that were not made with requires_grad=True."
+        )
+    if gradient is None:
+        if any(size != 1 for size in output.shape):
+            raise RuntimeError(
+                f"{name} needs a scalar, but the tensor has shape {output.shape}. Reduce it first, as in "
+                "loss.mean().backward(), or pass a gradient of that shape."
+            )
+        return edge_of(output), ones_like(output)
+    array = cast(gradient, output.dtype)
+    if as_array(array).shape != output.shape:
+        raise ValueError(f"{name}: the gradient has shape {array.shape}, but the tensor has {output.shape}.")
+    return edge_of(output), array if isinstance(array, Variable._plain) else wrap(to_device_array(array))
+
+
+def backward(
+    x: Variable,
+    gradient: TensorLike | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+) -> None:
+    """Add the gradient of x to the `grad` of every leaf that it depends on.
+
+    The graph is freed unless `retain_graph`. With `create_graph` the gradients can be differentiated again.
+    """
+    retain = create_graph if retain_graph is None else retain_graph
+    found = sweep([_seed("backward()", x, gradient)], None, retain, create_graph)
+    if context.capture is None:
+        faults.settle()
+    with Mode(grad=create_graph):
+        for (leaf, _), share in found.values():
+            assert isinstance(leaf, Variable)
+            if not leaf._requires_grad:  # frozen since the forward pass
+                continue
+            earlier = leaf.grad
+            if earlier is None or create_graph:
+                leaf.grad = clone(accumulate(earlier, share)) if create_graph else snapshot(share)
+            else:
+                earlier._write(accumulate(earlier, share)._read())
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: TensorLike | Sequence[TensorLike | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    allow_unused: bool = False,
+) -> tuple[Any, ...]:
+    """The gradients of `outputs` for each of `inputs`, as a tuple. No `grad` attribute changes.
+
+    An input that the outputs do not depend on raises, or gives None with `allow_unused`.
+    """
+    sources = [outputs] if isinstance(outputs, Variable) else list(outputs)
+    targets = [inputs] if isinstance(inputs, Variable) else list(inputs)
+    given: Any = [None] * len(sources) if grad_outputs is None else grad_outputs
+    if not isinstance(given, list | tuple) or (
+        given and isinstance(given[0], int | float) and len(sources) == 1
+    ):
+        given = [given]
+    if len(given) != len(sources):
+        raise ValueError(f"grad: there are {len(sources)} outputs but {len(given)} grad_outputs.")
+    for i, target in enumerate(targets):
+        if not isinstance(target, Variable) or not target.requires_grad:
+            raise RuntimeError(
+                f"grad: input {i} does not require grad. Call requires_grad_() on it before using it."
+            )
+    seeds = [_seed("grad", source, gradient) for source, gradient in zip(sources, given, strict=True)]
+    edges = [edge_of(target) for target in targets]
+    found = sweep(seeds, edges, create_graph if retain_graph is None else retain_graph, create_graph)
+    unused = [i for i, edge in enumerate(edges) if key_of(edge) not in found]
+    if unused and not allow_unused:
+        raise RuntimeError(
+            f"grad: the outputs do not depend on input {unused[0]}. Pass allow_unused=True for None."
+        )
+    return tuple(None if i in unused else found[key_of(edge)][1] for i, edge in enumerate(edges))
+
+
+def op(fn: Callable[..., Any], backward: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    """A JAX function, from arrays to an array or a tuple of them, as a differentiable op on tensors.
+
+    JAX derives the gradient, unless `backward(grad_output, *inputs)` gives it: one array, or None, per input.
+    Tensors and arrays given by position are the inputs. Other
+    arguments reach `fn` as they are. A tensor that needs a gradient must be an input, not closed over.
+    """
+    name = getattr(fn, "__name__", "op")
+
+    @functools.wraps(fn)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(value, Variable) and value.requires_grad for value in kwargs.values()):
+            raise TypeError(f"{name}: a keyword argument gets no gradient. Pass that tensor by position.")
+        kwargs = {
+            key: value._read() if isinstance(value, Variable) else value for key, value in kwargs.items()
+        }
+        is_input = [hasattr(value, "shape") and not isinstance(value, type) for value in args]
+
+        def filled(arrays: Sequence[Any]) -> list[Any]:
+            fresh = iter(arrays)
+            return [
+                jnp.asarray(next(fresh)) if flag else value
+                for flag, value in zip(is_input, args, strict=True)
+            ]
+
+        def kernel(*arrays: Any) -> Any:
+            result = fn(*filled(arrays), **kwargs)
+            several = isinstance(result, tuple | list)
+            if any(isinstance(y, Variable) for y in (result if several else [result])):
+                raise TypeError(
+                    f"{name}: the function given to vb.op works on JAX arrays, but returned a tensor."
+                )
+            return tuple(map(jnp.asarray, result)) if several else jnp.asarray(result)
+
+        def rule(arrays: Sequence[Any], cotangent: Any) -> tuple[Any, ...]:
+            assert backward is not None
+            gradients = backward(cotangent, *filled(arrays), **kwargs)
+            return _checked_gradients(name, gradients, arrays, is_input)
+
+        function: Any = kernel
+        if backward is not None:
+            function = jax.custom_vjp(kernel)
+            function.defvjp(lambda *arrays: (function(*arrays), arrays), rule)
+        inputs = [value for flag, value in zip(is_input, args, strict=True) if flag]
+        return call(Op(name, function, {}, pure=False), inputs)
+
+    return run
+
+
+def _checked_gradients(
+    name: str, gradients: Any, arrays: Sequence[Any], is_input: list[bool]
+) -> tuple[Any, ...]:
+    gradients = list(gradients) if isinstance(gradients, tuple | list) else [gradients]
+    if len(gradients) == len(is_input):
+        gradients = [gradient for gradient, flag in zip(gradients, is_input, strict=True) if flag]
+    if len(gradients) != len(arrays):
+        raise ValueError(f"{name}: backward gave {len(gradients)} gradients for {len(arrays)} inputs.")
+    for i, (gradient, array) in enumerate(zip(gradients, arrays, strict=True)):
+        if gradient is not None and jnp.shape(gradient) != array.shape:
+            raise ValueError(
+                f"{name}: backward gave shape {jnp.shape(gradient)} for input {i}, which is {array.shape}."
+            )
+    return tuple(
+        None if gradient is None or array.dtype not in FLOATS else jnp.asarray(gradient, array.dtype)
+        for gradient, array in zip(gradients, arrays, strict=True)
+    )

@@ -1,0 +1,166 @@
+"""Making tensors."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..core.context import context, x64
+from ..core.devices import DeviceLike
+from ..core.dispatch import TensorLike, apply
+from ..core.dtypes import DTypeLike, as_dtype, float32, host_array, int32
+from ..core.tracing import EAGER, trace_state
+from ..core.variable import Variable, to_device_array, wrap
+from .arguments import Shape, as_array, as_int, as_shape, cast
+from .placement import astype, snapshot, to
+
+if TYPE_CHECKING:
+    from ..tensors import Tensor
+
+
+def finish(made: Tensor, device: DeviceLike, requires_grad: bool) -> Tensor:
+    """The last step of every function that makes a tensor."""
+    if device is not None:
+        made = to(made, device=device)
+    if requires_grad:
+        made.requires_grad = True
+    return made
+
+
+def tensor(
+    data: TensorLike, dtype: DTypeLike | None = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """A copy of `data`, with no history. An array keeps its dtype; lists give float32 or int32."""
+    wanted = None if dtype is None else as_dtype(dtype)
+    if isinstance(data, Variable | jax.Array):
+        own = float32 if getattr(data, "_is_number", False) else as_dtype(data.dtype)
+        source = snapshot(data) if isinstance(data, Variable) else data
+        array = astype(source, own if wanted is None else wanted)._read()
+    else:
+        array = to_device_array(data, wanted)
+    return finish(wrap(array), device, requires_grad)
+
+
+def from_dlpack(data: Any) -> Tensor:
+    """A copy of any array that speaks DLPack, such as a PyTorch tensor, on the device it is on."""
+    with x64():
+        return tensor(jnp.from_dlpack(data))
+
+
+def _full(value: Any, *, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+    return jnp.full(shape, value, dtype)
+
+
+def full(
+    shape: Shape,
+    fill_value: TensorLike,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor filled with one value, by default in that value's dtype."""
+    sizes = as_shape("full", [shape])
+    if dtype is None:
+        dtype = float32 if getattr(fill_value, "_is_number", False) else as_array(fill_value).dtype
+    value = cast(fill_value, as_dtype(dtype))
+    if isinstance(value, np.ndarray) and trace_state() == EAGER and math.prod(sizes) <= 2**16:
+        made = wrap(to_device_array(np.broadcast_to(value, sizes)))  # quicker than compiling for this shape
+    else:
+        made = apply(_full, value, shape=sizes, dtype=as_dtype(dtype))
+    return finish(made, device, requires_grad)
+
+
+def zeros(
+    *shape: Shape, dtype: DTypeLike = float32, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """A tensor of zeros: `zeros(2, 3)` or `zeros((2, 3))`."""
+    return full(as_shape("zeros", shape), 0, dtype, device, requires_grad)
+
+
+def ones(
+    *shape: Shape, dtype: DTypeLike = float32, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """A tensor of ones: `ones(2, 3)` or `ones((2, 3))`."""
+    return full(as_shape("ones", shape), 1, dtype, device, requires_grad)
+
+
+def like(x: TensorLike, dtype: DTypeLike | None, device: DeviceLike) -> tuple[Any, DTypeLike, DeviceLike]:
+    """The shape, dtype and device for a tensor like x. It is tied to a device only if x is."""
+    array = as_array(x)
+    if device is None and trace_state() == EAGER and context.capture is None:
+        held = array._read() if isinstance(array, Variable) else array
+        device = held.device if getattr(held, "committed", False) else None
+    return array.shape, array.dtype if dtype is None else dtype, device
+
+
+def full_like(
+    x: TensorLike,
+    fill_value: TensorLike,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`full` with the shape, dtype and device of x."""
+    shape, dtype, device = like(x, dtype, device)
+    return full(shape, fill_value, dtype, device, requires_grad)
+
+
+def zeros_like(
+    x: TensorLike, dtype: DTypeLike | None = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """Zeros with the shape, dtype and device of x."""
+    return full_like(x, 0, dtype, device, requires_grad)
+
+
+def ones_like(
+    x: TensorLike, dtype: DTypeLike | None = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """Ones with the shape, dtype and device of x."""
+    return full_like(x, 1, dtype, device, requires_grad)
+
+
+def eye(
+    n: int,
+    m: int | None = None,
+    dtype: DTypeLike = float32,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """An (n, m) matrix with ones on its diagonal."""
+    rows, columns = as_shape("eye", (n, n if m is None else m))
+    return finish(apply(jnp.eye, N=rows, M=columns, dtype=as_dtype(dtype)), device, requires_grad)
+
+
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Values from `start` up to but not including `stop`; `arange(n)` starts at 0."""
+    if step == 0:
+        raise ValueError("arange: step must not be 0.")
+    values = np.arange(*((0, start) if stop is None else (start, stop)), step)
+    default = int32 if values.dtype.kind == "i" else float32
+    return tensor(
+        host_array(values, default if dtype is None else as_dtype(dtype)), None, device, requires_grad
+    )
+
+
+def linspace(
+    start: float,
+    stop: float,
+    num: int,
+    dtype: DTypeLike = float32,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`num` evenly spaced values from `start` to `stop`, inclusive."""
+    values = np.linspace(float(start), float(stop), as_int("linspace", "num", num, 0))
+    return tensor(values, dtype, device, requires_grad)

@@ -1,0 +1,306 @@
+"""Elementwise math, comparisons and activations. Operands broadcast as in NumPy."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from ..core.dispatch import TensorLike, apply, as_operand
+from ..core.dtypes import FLOATS, INTEGERS, bool_
+from ..core.faults import Range
+from ..kernels import elementwise as kernels
+from .arguments import as_array, checked_indices, numpy_keywords
+
+if TYPE_CHECKING:
+    from ..tensors import Tensor
+
+
+def _mixed(kernel: Callable[..., Any], *operands: Any) -> Tensor:
+    """Apply a kernel whose Python ints take the dtype of the other operands, and so must fit it."""
+    if builtins.any(isinstance(x, int | np.integer) for x in operands):
+        given = [as_operand(x) for x in operands]
+        dtypes = [x.dtype for x in given if hasattr(x, "dtype") and x.dtype != bool_]
+        operands = tuple(_fitted(kernel, x, dtypes) if type(x) is int else x for x in given)
+    return apply(kernel, *operands)
+
+
+def _fitted(kernel: Callable[..., Any], number: int, dtypes: list[Any]) -> Any:
+    if kernel is jnp.true_divide or builtins.any(dtype in FLOATS for dtype in dtypes):
+        return float(number)
+    dtype = np.result_type(*dtypes) if dtypes else np.dtype(np.int32)
+    if not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+        raise OverflowError(
+            f"{kernel.__name__}: {number} does not fit in {dtype}. Widen the tensor with astype."
+        )
+    return np.array(number, dtype)
+
+
+def add(a: TensorLike, b: TensorLike) -> Tensor:
+    """a + b."""
+    return _mixed(jnp.add, a, b)
+
+
+def subtract(a: TensorLike, b: TensorLike) -> Tensor:
+    """a - b."""
+    return _mixed(jnp.subtract, a, b)
+
+
+def multiply(a: TensorLike, b: TensorLike) -> Tensor:
+    """a * b."""
+    return _mixed(jnp.multiply, a, b)
+
+
+def divide(a: TensorLike, b: TensorLike) -> Tensor:
+    """a / b. Integers give floats."""
+    return _mixed(jnp.true_divide, a, b)
+
+
+def floor_divide(a: TensorLike, b: TensorLike) -> Tensor:
+    """a // b."""
+    return _mixed(jnp.floor_divide, a, _divisor("floor_divide", a, b))
+
+
+def remainder(a: TensorLike, b: TensorLike) -> Tensor:
+    """a % b, with the sign of b."""
+    return _mixed(jnp.remainder, a, _divisor("remainder", a, b))
+
+
+def _divisor(name: str, a: TensorLike, b: TensorLike) -> TensorLike:
+    """XLA answers an integer division by zero with an arbitrary number."""
+    if as_array(a).dtype not in FLOATS and as_array(b).dtype not in FLOATS:
+        signs = builtins.abs(np.sign(b)) if isinstance(b, int | np.ndarray) else abs(sign(b))
+        checked_indices(name, "divisors", signs, Range(1, 2, f"{name}: integer division by {{}}."))
+    return b
+
+
+def maximum(a: TensorLike, b: TensorLike) -> Tensor:
+    """The larger of each pair. NaN wins, and a tie shares the gradient."""
+    return _mixed(jnp.maximum, a, b)
+
+
+def minimum(a: TensorLike, b: TensorLike) -> Tensor:
+    """The smaller of each pair. NaN wins, and a tie shares the gradient."""
+    return _mixed(jnp.minimum, a, b)
+
+
+def pow(base: TensorLike, exponent: TensorLike) -> Tensor:
+    """base ** exponent."""
+    if as_array(base).dtype not in FLOATS and as_array(exponent).dtype in INTEGERS:
+        message = "pow: an integer to the power {} is not an integer. Convert the base with .float()."
+        checked_indices("pow", "exponents", exponent, Range(0, 2**31 - 1, message))
+    if type(exponent) is int and -4 <= exponent <= 4:  # repeated multiplication is exact and quick
+        return apply(kernels.integer_pow, base, exponent=exponent)
+    return _mixed(kernels.pow, base, exponent)
+
+
+@numpy_keywords
+def clip(x: TensorLike, low: TensorLike | None = None, high: TensorLike | None = None) -> Tensor:
+    """x limited to [low, high]. A value on a bound keeps its gradient."""
+    if low is None and high is None:
+        raise ValueError("clip: give low, high or both.")
+    return _mixed(kernels.clip, x, low, high)
+
+
+def where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor:
+    """a where `condition` is true, and b elsewhere."""
+    if (dtype := as_array(condition).dtype) != bool_:
+        raise TypeError(
+            f"where: the condition must be bool, got {dtype}. Write a comparison, such as x != 0."
+        )
+    return _mixed(kernels.where, condition, a, b)
+
+
+def leaky_relu(x: TensorLike, negative_slope: float = 0.01) -> Tensor:
+    """x where it is positive, and `negative_slope * x` elsewhere."""
+    return apply(kernels.leaky_relu, x, negative_slope)
+
+
+def elu(x: TensorLike, alpha: float = 1.0) -> Tensor:
+    """x where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    return apply(kernels.elu, x, alpha)
+
+
+def gelu(x: TensorLike, approximate: bool | str = False) -> Tensor:
+    """x times the normal distribution function of x. True or "tanh" gives the tanh approximation."""
+    if approximate not in (True, False, "tanh", "none"):
+        raise ValueError(f"gelu: approximate must be True or False, got {approximate!r}.")
+    return apply(kernels.gelu, x, approximate=approximate in (True, "tanh"))
+
+
+def softplus(x: TensorLike, beta: float = 1.0) -> Tensor:
+    """log(1 + exp(beta * x)) / beta."""
+    return apply(kernels.softplus, x, beta)
+
+
+def negative(x: TensorLike) -> Tensor:
+    """-x."""
+    return apply(jnp.negative, x)
+
+
+def reciprocal(x: TensorLike) -> Tensor:
+    """1 / x."""
+    return apply(kernels.reciprocal, x)
+
+
+def exp(x: TensorLike) -> Tensor:
+    """e ** x."""
+    return apply(jnp.exp, x)
+
+
+def expm1(x: TensorLike) -> Tensor:
+    """exp(x) - 1, accurate near 0."""
+    return apply(kernels.expm1, x)
+
+
+def log(x: TensorLike) -> Tensor:
+    """The natural logarithm."""
+    return apply(jnp.log, x)
+
+
+def log1p(x: TensorLike) -> Tensor:
+    """log(1 + x), accurate near 0."""
+    return apply(jnp.log1p, x)
+
+
+def sqrt(x: TensorLike) -> Tensor:
+    """The square root."""
+    return apply(jnp.sqrt, x)
+
+
+def rsqrt(x: TensorLike) -> Tensor:
+    """1 / sqrt(x)."""
+    return apply(kernels.rsqrt, x)
+
+
+def square(x: TensorLike) -> Tensor:
+    """x * x."""
+    return apply(jnp.square, x)
+
+
+def abs(x: TensorLike) -> Tensor:
+    """The absolute value. Its gradient at 0 is 0."""
+    return apply(kernels.abs, x)
+
+
+def sign(x: TensorLike) -> Tensor:
+    """-1, 0 or 1."""
+    return apply(jnp.sign, x)
+
+
+def floor(x: TensorLike) -> Tensor:
+    """The largest whole number not above x."""
+    return apply(jnp.floor, x)
+
+
+def ceil(x: TensorLike) -> Tensor:
+    """The smallest whole number not below x."""
+    return apply(jnp.ceil, x)
+
+
+def round(x: TensorLike) -> Tensor:
+    """The nearest whole number; halves go to the even one."""
+    return apply(jnp.round, x)
+
+
+def sin(x: TensorLike) -> Tensor:
+    """The sine of x in radians."""
+    return apply(jnp.sin, x)
+
+
+def cos(x: TensorLike) -> Tensor:
+    """The cosine of x in radians."""
+    return apply(jnp.cos, x)
+
+
+def tanh(x: TensorLike) -> Tensor:
+    """The hyperbolic tangent."""
+    return apply(jnp.tanh, x)
+
+
+def erf(x: TensorLike) -> Tensor:
+    """The error function."""
+    return apply(kernels.erf, x)
+
+
+def heaviside(x: TensorLike) -> Tensor:
+    """1 where x > 0, and 0 elsewhere, NaN included."""
+    return apply(kernels.heaviside, x)
+
+
+def isnan(x: TensorLike) -> Tensor:
+    """True where x is NaN."""
+    return apply(jnp.isnan, x)
+
+
+def isfinite(x: TensorLike) -> Tensor:
+    """True where x is neither NaN nor infinite."""
+    return apply(jnp.isfinite, x)
+
+
+def relu(x: TensorLike) -> Tensor:
+    """max(x, 0). Its gradient at 0 is 0."""
+    return apply(kernels.relu, x)
+
+
+def sigmoid(x: TensorLike) -> Tensor:
+    """1 / (1 + exp(-x))."""
+    return apply(kernels.sigmoid, x)
+
+
+def swish(x: TensorLike) -> Tensor:
+    """x * sigmoid(x), also called SiLU."""
+    return apply(kernels.swish, x)
+
+
+def invert(x: TensorLike) -> Tensor:
+    """~x."""
+    return apply(jnp.invert, x)
+
+
+def equal(a: TensorLike, b: TensorLike) -> Tensor:
+    """a == b."""
+    return _mixed(jnp.equal, a, b)
+
+
+def not_equal(a: TensorLike, b: TensorLike) -> Tensor:
+    """a != b."""
+    return _mixed(jnp.not_equal, a, b)
+
+
+def less(a: TensorLike, b: TensorLike) -> Tensor:
+    """a < b."""
+    return _mixed(jnp.less, a, b)
+
+
+def less_equal(a: TensorLike, b: TensorLike) -> Tensor:
+    """a <= b."""
+    return _mixed(jnp.less_equal, a, b)
+
+
+def greater(a: TensorLike, b: TensorLike) -> Tensor:
+    """a > b."""
+    return _mixed(jnp.greater, a, b)
+
+
+def greater_equal(a: TensorLike, b: TensorLike) -> Tensor:
+    """a >= b."""
+    return _mixed(jnp.greater_equal, a, b)
+
+
+def bitwise_and(a: TensorLike, b: TensorLike) -> Tensor:
+    """a & b."""
+    return _mixed(jnp.bitwise_and, a, b)
+
+
+def bitwise_or(a: TensorLike, b: TensorLike) -> Tensor:
+    """a | b."""
+    return _mixed(jnp.bitwise_or, a, b)
+
+
+def bitwise_xor(a: TensorLike, b: TensorLike) -> Tensor:
+    """a ^ b."""
+    return _mixed(jnp.bitwise_xor, a, b)

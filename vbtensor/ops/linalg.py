@@ -1,0 +1,46 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ..core.dispatch import TensorLike, apply
+from ..kernels import linalg as kernels
+from .arguments import as_array, autocast_operands, in_dtype_of
+
+if TYPE_CHECKING:
+    from ..tensors import Tensor
+
+
+def matmul(a: TensorLike, b: TensorLike) -> Tensor:
+    """a @ b, with NumPy's rules for vectors and stacks of matrices."""
+    left, right = as_array(a), as_array(b)
+    if not left.ndim or not right.ndim:
+        raise ValueError(
+            f"matmul: cannot multiply shapes {left.shape} and {right.shape}. For a scalar, write *."
+        )
+    if left.shape[-1] != (inner := right.shape[max(right.ndim - 2, 0)]):
+        raise ValueError(
+            f"matmul: shapes {left.shape} and {right.shape} do not fit, as {left.shape[-1]} is not {inner}. "
+            "Transpose or reshape one of them."
+        )
+    return apply(kernels.matmul, *autocast_operands(left, right))
+
+
+def linear(x: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> Tensor:
+    """x @ weight + bias, in the dtype of `weight`, which is (in, out)."""
+    inputs, matrix, offset = as_array(x), as_array(weight), None if bias is None else as_array(bias)
+    if matrix.ndim != 2 or inputs.shape[-1:] != matrix.shape[:1]:
+        raise ValueError(
+            f"linear: x is {inputs.shape} and the weight, which is (in, out), is {matrix.shape}. The last axis "
+            "of x must have length `in`: change the layer's in_features, or flatten x first."
+        )
+    if offset is not None and offset.shape != matrix.shape[1:]:
+        raise ValueError(f"linear: the bias is {offset.shape}, but the weight has {matrix.shape[1]} outputs.")
+    matrix, inputs, offset = in_dtype_of(matrix, inputs, offset)
+    return apply(kernels.linear, inputs, matrix, offset)
+
+
+def einsum(subscripts: str, *operands: TensorLike) -> Tensor:
+    """A sum of products in Einstein's notation, such as `einsum("bij,bjk->bik", a, b)`."""
+    return apply(kernels.einsum, *autocast_operands(*map(as_array, operands)), subscripts=subscripts)

@@ -1,0 +1,90 @@
+"""Changing a tensor's dtype, device or history."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import jax
+
+from ..core.context import context, x64
+from ..core.devices import Device, DeviceLike, as_device
+from ..core.dispatch import Op, TensorLike, apply, call
+from ..core.dtypes import WIDE, DType, DTypeLike, as_dtype
+from ..core.tracing import is_traced
+from ..core.variable import Variable, wrap
+from ..kernels import elementwise
+from .arguments import as_view
+
+if TYPE_CHECKING:
+    from ..tensors import Tensor
+
+
+def astype(x: TensorLike, dtype: DTypeLike) -> Tensor:
+    """A copy in another dtype."""
+    return apply(elementwise.astype, x, dtype=as_dtype(dtype))
+
+
+def clone(x: Variable) -> Tensor:
+    """A copy that may be written to. Gradients flow through it."""
+    return apply(elementwise.astype, x, dtype=x.dtype)
+
+
+def snapshot(x: Variable) -> Tensor:
+    """The present values with no history. Arrays never change, so nothing is copied."""
+    array = x._read()
+    with x64(is_traced(array) and array.dtype in WIDE):
+        result: Tensor = (x._wrap_result or wrap)(jax.lax.stop_gradient(array) if is_traced(array) else array)
+    return result
+
+
+def detach(x: Variable) -> Tensor:
+    """The same values, cut off from the tape. Clone the result to write to it."""
+    return as_view(snapshot(x))
+
+
+def destination(targets: tuple[Any, ...], device: Any, dtype: Any) -> tuple[Device, DType | None]:
+    """The device and dtype that the arguments of `to` name."""
+    for target in targets:
+        if isinstance(target, Variable):
+            device, dtype = target.device, target.dtype
+        elif isinstance(target, jax.Device) or (isinstance(target, str) and not _names_a_dtype(target)):
+            device = target
+        elif target is not None:
+            dtype = target
+    return None if device is None else as_device(device), None if dtype is None else as_dtype(dtype)
+
+
+def _names_a_dtype(name: str) -> bool:
+    return name.startswith(("float", "bfloat", "int", "uint", "bool", "double", "half"))
+
+
+def to(
+    x: Tensor, *targets: DeviceLike | DTypeLike, device: DeviceLike = None, dtype: DTypeLike | None = None
+) -> Tensor:
+    """x on a device, in a dtype, or both; x itself if nothing has to change. Gradients flow back."""
+    device, dtype = destination(targets, device, dtype)
+    if dtype is not None and (dtype != x.dtype or x._is_number):
+        x = astype(x, dtype)
+    if device is None:
+        return x
+    if context.capture is not None:
+        context.capture.place(device)
+        return x
+    array = x._read()
+    if not is_traced(array) and array.committed and array.device == device:
+        return x
+    moved: Tensor = call(Op("to", partial(_transfer, device, x.device), {}, pure=False), [x])
+    return moved
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _transfer(there: Device, back: Device, x: jax.Array) -> jax.Array:
+    moved: jax.Array = jax.device_put(x, there)
+    return moved
+
+
+_transfer.defvjp(
+    lambda there, back, x: (_transfer(there, back, x), None),
+    lambda there, back, _, gradient: (_transfer(back, there, gradient),),
+)

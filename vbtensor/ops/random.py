@@ -1,0 +1,250 @@
+"""Random tensors. The generator's key is a tensor like any other, so `vb.jit` carries it as state."""
+
+from __future__ import annotations
+
+import math
+import secrets
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..core.context import Mode, context
+from ..core.devices import DeviceLike
+from ..core.dispatch import TensorLike, apply
+from ..core.dtypes import FLOATS, INTEGERS, DTypeLike, as_dtype, float32, int32
+from ..core.faults import Range
+from ..core.tracing import is_traced
+from ..core.variable import Variable
+from .arguments import Shape, as_array, as_int, as_shape, checked_indices
+from .creation import finish, like, tensor
+from .placement import clone, snapshot
+
+if TYPE_CHECKING:
+    from ..tensors import Tensor
+
+
+class _Key(Variable):
+    """Two uint32: the state of a Threefry generator."""
+
+    __slots__ = ()
+    _portable = True
+
+
+def _key_data(seed: int) -> np.ndarray[Any, Any]:
+    return np.array(divmod(as_int("manual_seed", "the seed", seed) % 2**64, 2**32), np.uint32)
+
+
+_global_key = _Key._new(_key_data(secrets.randbits(64)))
+
+
+def _generator() -> Variable:
+    return _global_key if context.key is None else context.key
+
+
+def manual_seed(seed: int) -> None:
+    """Restart the random numbers. Without a seed, each run of a program gets its own."""
+    _generator()._write(_key_data(seed))
+
+
+def get_rng_state() -> np.ndarray[Any, Any]:
+    """The generator's state, two uint32, for `set_rng_state`."""
+    return np.array(_generator()._host("get_rng_state"))
+
+
+def set_rng_state(state: TensorLike) -> None:
+    """Go back to a state from `get_rng_state`."""
+    array = np.array(state)
+    if (array.shape, array.dtype) != ((2,), np.uint32):
+        raise ValueError(f"set_rng_state: a state is two uint32, got {array.dtype} {array.shape}.")
+    _generator()._write(array)
+
+
+def rng(key: jax.Array | int) -> Mode:
+    """Draw from a JAX key, or from a seed, in a `with` block. Inside a JAX transform this is the only way."""
+    if isinstance(key, int):
+        return Mode(key=_Key._new(_key_data(key)))
+    data = jax.random.key_data(key)
+    if data.shape != (2,):
+        raise ValueError(
+            f"rng: expected one key from jax.random.key(seed), got key data of shape {data.shape}."
+        )
+    return Mode(key=_Key._new(data))
+
+
+def _typed(key: jax.Array) -> jax.Array:
+    typed: jax.Array = jax.random.wrap_key_data(key, impl="threefry2x32")
+    return typed
+
+
+def _split(key: jax.Array) -> tuple[jax.Array, ...]:
+    return tuple(jax.random.key_data(jax.random.split(_typed(key))))
+
+
+def next_key() -> Tensor:
+    """A fresh key, as two uint32, for a kernel that draws random numbers."""
+    generator = _generator()
+    key = generator._writable()._read()
+    if not is_traced(key) and getattr(key, "committed", False):
+        key = np.asarray(key)  # a compiled step tied it to a device, and the next user may be elsewhere
+    state, fresh = apply(_split, key)
+    generator._write(state._read())
+    return fresh  # type: ignore[no-any-return]
+
+
+def _draw(key: jax.Array, *, sampler: Any, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+    # Drawn flat: XLA takes far longer to compile Threefry for an array with many axes.
+    flat: jax.Array = sampler(_typed(key), (math.prod(shape),), dtype)
+    return flat.reshape(shape)
+
+
+def _floats(name: str, sampler: Any, shape: Any, dtype: DTypeLike, device: DeviceLike, grad: bool) -> Tensor:
+    sizes, dtype = as_shape(name, shape), as_dtype(dtype)
+    if dtype not in FLOATS:
+        raise TypeError(f"{name}: dtype must be a float, got {dtype}. For integers, use vb.randint.")
+    return finish(apply(_draw, next_key(), sampler=sampler, shape=sizes, dtype=dtype), device, grad)
+
+
+def rand(
+    *shape: Shape, dtype: DTypeLike = float32, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """Uniform samples from [0, 1)."""
+    return _floats("rand", jax.random.uniform, shape, dtype, device, requires_grad)
+
+
+def randn(
+    *shape: Shape, dtype: DTypeLike = float32, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """Samples from the standard normal distribution."""
+    return _floats("randn", _normal, shape, dtype, device, requires_grad)
+
+
+def _normal(key: jax.Array, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+    """Drawn in half precision, the tails would be cut off."""
+    return jax.random.normal(key, shape, jnp.promote_types(dtype, jnp.float32)).astype(dtype)
+
+
+def rand_like(
+    x: TensorLike, dtype: DTypeLike | None = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """`rand` with the shape, dtype and device of x."""
+    shape, dtype, device = like(x, dtype, device)
+    return rand(shape, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def randn_like(
+    x: TensorLike, dtype: DTypeLike | None = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """`randn` with the shape, dtype and device of x."""
+    shape, dtype, device = like(x, dtype, device)
+    return randn(shape, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def _randint(key: jax.Array, low: Any, high: Any, *, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+    return jax.random.randint(_typed(key), shape, low, high, dtype)
+
+
+def randint(
+    low: int,
+    high: Shape | None = None,
+    size: Shape | None = None,
+    dtype: DTypeLike = int32,
+    device: DeviceLike = None,
+) -> Tensor:
+    """Uniform integers from [low, high): `randint(low, high, size)` or `randint(high, size)`."""
+    bounds: Any = (low, high)
+    if high is None or (size is None and isinstance(high, tuple | list)):
+        bounds, size = (0, low), high if size is None else size
+    if size is None:
+        raise TypeError("randint: give a size, as in vb.randint(0, 10, (3,)), or () for one number.")
+    first, stop = (as_int("randint", "a bound", bound) for bound in bounds)
+    dtype, sizes = as_dtype(dtype), as_shape("randint", [size])
+    if dtype not in INTEGERS or not np.iinfo(dtype).min <= first < stop <= np.iinfo(dtype).max + 1:
+        raise ValueError(
+            f"randint: [{first}, {stop}) must be a non-empty range of integers that fit {dtype}."
+        )
+    return finish(apply(_randint, next_key(), first, stop, shape=sizes, dtype=dtype), device, False)
+
+
+def _randperm(key: jax.Array, *, n: int) -> jax.Array:
+    return jax.random.permutation(_typed(key), n).astype(jnp.int32)
+
+
+def randperm(n: int, device: DeviceLike = None) -> Tensor:
+    """The int32 numbers 0 to n - 1 in a random order."""
+    n = as_int("randperm", "n", n, 0)
+    return finish(apply(_randperm, next_key(), n=n), device, False)
+
+
+def _fewest_choices(weights: jax.Array) -> jax.Array:
+    usable = (weights >= 0) & jnp.isfinite(weights)
+    counts = jnp.where(usable.all(-1), (weights > 0).sum(-1), 0)
+    return counts.min(initial=2**31 - 2).astype(jnp.int32)
+
+
+def _multinomial(key: jax.Array, weights: jax.Array, *, count: int, replacement: bool) -> jax.Array:
+    weights = weights.astype(jnp.promote_types(weights.dtype, jnp.float32))
+    if replacement and count > 1:  # by the distribution function, which needs no (count, choices) array
+        totals = jnp.cumsum(weights, -1)
+        draws = 1 - jax.random.uniform(_typed(key), (*weights.shape[:-1], count), weights.dtype)
+        search = jnp.vectorize(jnp.searchsorted, signature="(n),(k)->(k)")
+        return search(totals, draws * totals[..., -1:]).astype(jnp.int32)  # type: ignore[no-any-return]
+    scores = jnp.log(weights) + jax.random.gumbel(_typed(key), weights.shape, weights.dtype)
+    return jax.lax.top_k(scores, count)[1].astype(jnp.int32)
+
+
+def multinomial(weights: TensorLike, num_samples: int, replacement: bool = False) -> Tensor:
+    """int32 indices into the last axis, drawn in proportion to `weights`: (..., num_samples)."""
+    array, count = as_array(weights), as_int("multinomial", "num_samples", num_samples, 1)
+    needed = 1 if replacement else count
+    if not array.ndim or array.shape[-1] < needed:
+        raise ValueError(f"multinomial: cannot draw {count} samples from weights of shape {array.shape}.")
+    array = snapshot(array) if isinstance(array, Variable) else array
+    message = (
+        f"multinomial: a row has {{}} usable weights and needs {needed}. Weights must be finite and not "
+        "negative: pass probabilities, not logits."
+    )
+    checked_indices("multinomial", "counts", apply(_fewest_choices, array), Range(needed, 2**31 - 1, message))
+    return apply(_multinomial, next_key(), array, count=count, replacement=replacement)
+
+
+def _dropout(x: jax.Array, key: jax.Array, p: Any) -> jax.Array:
+    working = jnp.promote_types(x.dtype, jnp.float32)
+    keep = _draw(key, sampler=jax.random.uniform, shape=x.shape, dtype=jnp.float32) >= p
+    scale = 1 / jnp.where(p == 1, 1, 1 - jnp.asarray(p, working))
+    return jnp.where(keep, x * scale, 0).astype(x.dtype)
+
+
+def _outside_unit(p: Any) -> jax.Array:
+    return (~((p >= 0) & (p <= 1))).astype(jnp.int32)  # type: ignore[no-any-return]
+
+
+def dropout(x: TensorLike, p: float = 0.5, training: bool = True) -> Tensor:
+    """Zero each value with probability p and scale the rest by 1 / (1 - p); x itself if not training."""
+    array = as_array(x)
+    if isinstance(p, Variable):
+        valid = Range(0, 1, "dropout: p must be from 0 to 1.")
+        checked_indices("dropout", "flags", apply(_outside_unit, p), valid)
+    elif not 0 <= p <= 1:
+        raise ValueError(f"dropout: p must be from 0 to 1, got {p}.")
+    if not training:
+        return array if isinstance(array, Variable._plain) else clone(array)
+    if array.dtype not in FLOATS:
+        raise TypeError(f"dropout: x must be a float tensor, got {array.dtype}. Call .float() first.")
+    return apply(_dropout, array, next_key(), p)
+
+
+def sample(distribution: str, shape: Shape, dtype: DTypeLike, shift: float, scale: float) -> Tensor:
+    """`shift + scale * x` for "uniform" or "normal" x, for initialisers.
+
+    Eagerly NumPy draws them, seeded from the key: XLA would compile a generator for every weight's shape,
+    which takes seconds for a large model. So a traced call gives other numbers, of the same distribution.
+    """
+    key, sizes = next_key(), as_shape(distribution, [shape])
+    if is_traced(key._read()):
+        sampler = jax.random.uniform if distribution == "uniform" else _normal
+        return apply(_draw, key, sampler=sampler, shape=sizes, dtype=as_dtype(dtype)) * scale + shift  # type: ignore[no-any-return]
+    generator = np.random.default_rng(key.numpy())
+    draw = generator.random if distribution == "uniform" else generator.standard_normal
+    return tensor(draw(sizes, np.float64 if dtype == np.float64 else np.float32) * scale + shift, dtype)

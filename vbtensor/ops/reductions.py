@@ -1,0 +1,163 @@
+"""Reductions, softmaxes and sorting. `axis=None` means every axis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
+
+from ..core.dispatch import TensorLike, apply
+from ..kernels import reductions as kernels
+from .arguments import Axis, as_array, as_int, axes, numpy_keywords, one_axis
+from .shapes import reshape
+
+if TYPE_CHECKING:
+    from ..tensors import Tensor
+
+
+def _reduce(kernel: Callable[..., Any], x: TensorLike, axis: Axis, keepdims: bool, **options: Any) -> Tensor:
+    array = as_array(x)
+    return apply(kernel, array, axis=axes(kernel.__name__, axis, array.shape), keepdims=keepdims, **options)
+
+
+def _along(kernel: Callable[..., Any], x: TensorLike, axis: int, **options: Any) -> Any:
+    array = as_array(x)
+    return apply(kernel, array, axis=one_axis(kernel.__name__, axis, array.shape), **options)
+
+
+def _nonempty(name: str, x: TensorLike, axis: Axis) -> Any:
+    if isinstance(axis, float) or getattr(axis, "ndim", 0):
+        raise TypeError(
+            f"{name}: the second argument is an axis. To compare two tensors, write vb.{name}imum."
+        )
+    array = as_array(x)
+    if 0 in (array.shape[i] for i in axes(name, axis, array.shape)):
+        raise ValueError(f"{name}: there is nothing to choose from in shape {array.shape} along axis {axis}.")
+    return array
+
+
+@numpy_keywords
+def sum(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    """The sum. Half-precision floats add up in float32; bools and small integers give int32."""
+    return _reduce(kernels.sum, x, axis, keepdims)
+
+
+@numpy_keywords
+def mean(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    """The mean. Integers and bools give float32."""
+    return _reduce(kernels.mean, x, axis, keepdims)
+
+
+@numpy_keywords
+def prod(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    """The product."""
+    return _reduce(kernels.prod, x, axis, keepdims)
+
+
+@numpy_keywords
+def max(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    """The largest value, without its index (see `argmax`). NaN wins, and ties share the gradient."""
+    return _reduce(kernels.max, _nonempty("max", x, axis), axis, keepdims)
+
+
+@numpy_keywords
+def min(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    """The smallest value, without its index (see `argmin`). NaN wins, and ties share the gradient."""
+    return _reduce(kernels.min, _nonempty("min", x, axis), axis, keepdims)
+
+
+def _locate(kernel: Callable[..., Any], x: TensorLike, axis: int | None, keepdims: bool) -> Tensor:
+    array = _nonempty(kernel.__name__, x, axis)
+    axis = None if axis is None else one_axis(kernel.__name__, axis, array.shape)
+    return apply(kernel, array, axis=axis, keepdims=keepdims)
+
+
+@numpy_keywords
+def argmax(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The int32 index of the first largest value, or of the first NaN. With no axis it is a flat index."""
+    return _locate(kernels.argmax, x, axis, keepdims)
+
+
+@numpy_keywords
+def argmin(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The int32 index of the first smallest value, or of the first NaN. With no axis it is a flat index."""
+    return _locate(kernels.argmin, x, axis, keepdims)
+
+
+@numpy_keywords
+def var(x: TensorLike, axis: Axis = None, keepdims: bool = False, *, ddof: int = 0) -> Tensor:
+    """The variance, divided by N - ddof. PyTorch's default is `ddof=1`."""
+    return _reduce(kernels.var, x, axis, keepdims, ddof=ddof)
+
+
+@numpy_keywords
+def std(x: TensorLike, axis: Axis = None, keepdims: bool = False, *, ddof: int = 0) -> Tensor:
+    """The square root of `var`. Its gradient is 0 where all the values are equal."""
+    return _reduce(kernels.std, x, axis, keepdims, ddof=ddof)
+
+
+@numpy_keywords
+def norm(x: TensorLike, ord: float = 2, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    """The vector norm of order `ord` (at least 1, or inf) over the axes. Its gradient at 0 is 0."""
+    if not isinstance(ord, int | float) or not ord >= 1:
+        raise ValueError(f"norm: ord must be at least 1, or inf, got {ord!r}. An axis is given as axis=.")
+    return _reduce(kernels.norm, x, axis, keepdims, ord=ord)
+
+
+@numpy_keywords
+def logsumexp(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    """log(sum(exp(x))), without overflow."""
+    return _reduce(kernels.logsumexp, x, axis, keepdims)
+
+
+@numpy_keywords
+def any(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    """Whether any value is non-zero."""
+    return _reduce(jnp.any, x, axis, keepdims)
+
+
+@numpy_keywords
+def all(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    """Whether every value is non-zero."""
+    return _reduce(jnp.all, x, axis, keepdims)
+
+
+@numpy_keywords
+def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
+    """Running sums along an axis, or over the flattened tensor."""
+    return _along(kernels.cumsum, reshape(x, -1) if axis is None else x, axis or 0)
+
+
+@numpy_keywords
+def softmax(x: TensorLike, axis: int = -1) -> Tensor:
+    """exp(x) / sum(exp(x)). An entry of -inf gets weight 0, even if its whole row is -inf."""
+    return _along(kernels.softmax, x, axis)
+
+
+@numpy_keywords
+def log_softmax(x: TensorLike, axis: int = -1) -> Tensor:
+    """The logarithm of `softmax`, without overflow."""
+    return _along(kernels.log_softmax, x, axis)
+
+
+@numpy_keywords
+def sort(x: TensorLike, axis: int = -1, descending: bool = False) -> Tensor:
+    """The sorted values, without their indices (see `argsort`). NaN counts as largest."""
+    return _along(kernels.sort, x, axis, descending=descending)
+
+
+@numpy_keywords
+def argsort(x: TensorLike, axis: int = -1, descending: bool = False) -> Tensor:
+    """The int32 indices that sort x. Equal values keep their order."""
+    return _along(kernels.argsort, x, axis, descending=descending)
+
+
+@numpy_keywords
+def topk(x: TensorLike, k: int, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
+    """The k largest values, in order, and their int32 indices. Among equals the lowest index comes first."""
+    array, k = as_array(x), as_int("topk", "k", k)
+    length = array.shape[one_axis("topk", axis, array.shape)]
+    if not 1 <= k <= length:
+        raise ValueError(f"topk: k must be from 1 to {length} for shape {array.shape}, got {k}.")
+    return _along(kernels.topk, array, axis, k=k, largest=largest)

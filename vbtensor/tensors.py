@@ -1,0 +1,416 @@
+"""`Tensor`: a `Variable` with the ops as its methods and operators, and its ways out to Python and NumPy."""
+
+from __future__ import annotations
+
+import builtins
+import copy
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+import jax
+import numpy as np
+
+from .core import dtypes
+from .core.context import context, x64
+from .core.devices import DeviceLike
+from .core.dispatch import TensorLike
+from .core.dtypes import DTypeLike
+from .core.tracing import is_traced
+from .core.variable import Variable, to_device_array
+from .ops import (
+    autograd,
+    creation,
+    elementwise,
+    indexing,
+    inplace,
+    linalg,
+    placement,
+    random,
+    reductions,
+    shapes,
+)
+
+_INSTEAD = {
+    "data": "p.detach() to read, or write to p itself under `with vb.no_grad():`",
+    "cuda": 'x.to("gpu")',
+    "cpu": 'x.to("cpu"); numpy() and item() work from any device',
+    "view": "x.reshape(...)",
+    "view_as": "x.reshape(other.shape)",
+    "contiguous": "nothing: every tensor is contiguous",
+    "permute": "x.transpose(0, 2, 3, 1), with the new order of all the axes",
+    "unsqueeze": "x.expand_dims(axis) or x[:, None]",
+    "expand": "x.broadcast_to(shape)",
+    "expand_as": "x.broadcast_to(other.shape)",
+    "repeat": "x.broadcast_to(shape) or vb.concat([x] * n, axis)",
+    "chunk": "x.split(sections=n, axis=axis)",
+    "gather": "x.take_along_axis(indices, axis)",
+    "clamp": "x.clip(low, high)",
+    "clamp_": "x.clip_(low, high)",
+    "dim": "x.ndim",
+    "numel": "x.size",
+    "t": "x.T",
+    "mm": "a @ b",
+    "bmm": "a @ b",
+    "dot": "a @ b",
+    "eq": "a == b",
+    "mul": "a * b",
+    "div": "a / b",
+    "sub": "a - b",
+    "type": "x.astype(dtype)",
+    "type_as": "x.astype(other.dtype)",
+    "normal_": "layers.init.normal_(x, mean, std)",
+    "uniform_": "layers.init.uniform_(x, a, b)",
+    "retain_grad": "vb.grad(loss, x)",
+}
+
+
+class _Size(int):
+    def __call__(self, *_: object) -> NoReturn:
+        raise TypeError("size is the number of elements, as in NumPy. Write x.shape or x.shape[axis].")
+
+
+def _reflected(operation: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, TensorLike], Tensor]:
+    return lambda self, other: operation(other, self)
+
+
+def _comparable(other: object) -> builtins.bool:
+    return isinstance(other, Variable | jax.Array | np.ndarray | np.generic | int | float | list | tuple)
+
+
+class Tensor(Variable):
+    """An array that records what is done to it, so that `backward` can give gradients.
+
+    `Tensor(...)` takes the arguments of `vb.tensor`. Most functions in `vb` are methods too.
+    """
+
+    __slots__ = ()
+    __array_priority__ = 1000  # so that `numpy_array + tensor` comes to __radd__
+
+    def __init__(
+        self,
+        data: TensorLike,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike = None,
+        requires_grad: builtins.bool = False,
+    ) -> None:
+        self._hold(creation.tensor(data, dtype, device)._read())
+        self.requires_grad = requires_grad
+
+    def __init_subclass__(cls) -> None:
+        _register(cls)
+
+    add = elementwise.add
+    subtract = elementwise.subtract
+    multiply = elementwise.multiply
+    divide = elementwise.divide
+    maximum = elementwise.maximum
+    minimum = elementwise.minimum
+    pow = elementwise.pow
+    clip = elementwise.clip
+    negative = elementwise.negative
+    reciprocal = elementwise.reciprocal
+    exp = elementwise.exp
+    expm1 = elementwise.expm1
+    log = elementwise.log
+    log1p = elementwise.log1p
+    sqrt = elementwise.sqrt
+    rsqrt = elementwise.rsqrt
+    square = elementwise.square
+    abs = elementwise.abs
+    sign = elementwise.sign
+    floor = elementwise.floor
+    ceil = elementwise.ceil
+    round = elementwise.round
+    sin = elementwise.sin
+    cos = elementwise.cos
+    tanh = elementwise.tanh
+    erf = elementwise.erf
+    heaviside = elementwise.heaviside
+    isnan = elementwise.isnan
+    isfinite = elementwise.isfinite
+    relu = elementwise.relu
+    sigmoid = elementwise.sigmoid
+    matmul = linalg.matmul
+    sum = reductions.sum
+    mean = reductions.mean
+    prod = reductions.prod
+    max = reductions.max
+    min = reductions.min
+    argmax = reductions.argmax
+    argmin = reductions.argmin
+    std = reductions.std
+    var = reductions.var
+    norm = reductions.norm
+    logsumexp = reductions.logsumexp
+    cumsum = reductions.cumsum
+    any = reductions.any
+    all = reductions.all
+    topk = reductions.topk
+    sort = reductions.sort
+    argsort = reductions.argsort
+    softmax = reductions.softmax
+    log_softmax = reductions.log_softmax
+    reshape = shapes.reshape
+    flatten = shapes.flatten
+    transpose = shapes.transpose
+    swapaxes = shapes.swapaxes
+    squeeze = shapes.squeeze
+    expand_dims = shapes.expand_dims
+    broadcast_to = shapes.broadcast_to
+    split = shapes.split
+    flip = shapes.flip
+    roll = shapes.roll
+    tril = shapes.tril
+    triu = shapes.triu
+    take_along_axis = indexing.take_along_axis
+    masked_fill = indexing.masked_fill
+    multinomial = random.multinomial
+    astype = placement.astype
+    clone = placement.clone
+    detach = placement.detach
+    to = placement.to
+    copy_ = inplace.copy_
+    fill_ = inplace.fill_
+    zero_ = inplace.zero_
+    add_ = inplace.add_
+    sub_ = inplace.sub_
+    mul_ = inplace.mul_
+    div_ = inplace.div_
+    clip_ = inplace.clip_
+    backward = autograd.backward
+
+    __add__ = elementwise.add
+    __radd__ = _reflected(elementwise.add)
+    __iadd__ = inplace.augmented(elementwise.add)
+    __sub__ = elementwise.subtract
+    __rsub__ = _reflected(elementwise.subtract)
+    __isub__ = inplace.augmented(elementwise.subtract)
+    __mul__ = elementwise.multiply
+    __rmul__ = _reflected(elementwise.multiply)
+    __imul__ = inplace.augmented(elementwise.multiply)
+    __truediv__ = elementwise.divide
+    __rtruediv__ = _reflected(elementwise.divide)
+    __itruediv__ = inplace.augmented(elementwise.divide)
+    __floordiv__ = elementwise.floor_divide
+    __rfloordiv__ = _reflected(elementwise.floor_divide)
+    __ifloordiv__ = inplace.augmented(elementwise.floor_divide)
+    __mod__ = elementwise.remainder
+    __rmod__ = _reflected(elementwise.remainder)
+    __imod__ = inplace.augmented(elementwise.remainder)
+    __pow__ = elementwise.pow
+    __rpow__ = _reflected(elementwise.pow)
+    __ipow__ = inplace.augmented(elementwise.pow)
+    __and__ = elementwise.bitwise_and
+    __rand__ = _reflected(elementwise.bitwise_and)
+    __iand__ = inplace.augmented(elementwise.bitwise_and)
+    __or__ = elementwise.bitwise_or
+    __ror__ = _reflected(elementwise.bitwise_or)
+    __ior__ = inplace.augmented(elementwise.bitwise_or)
+    __xor__ = elementwise.bitwise_xor
+    __rxor__ = _reflected(elementwise.bitwise_xor)
+    __ixor__ = inplace.augmented(elementwise.bitwise_xor)
+    __matmul__ = linalg.matmul
+    __rmatmul__ = _reflected(linalg.matmul)
+    __neg__ = elementwise.negative
+    __pos__ = placement.clone
+    __abs__ = elementwise.abs
+    __invert__ = elementwise.invert
+    __lt__ = elementwise.less
+    __le__ = elementwise.less_equal
+    __gt__ = elementwise.greater
+    __ge__ = elementwise.greater_equal
+    __getitem__ = indexing.getitem
+    __setitem__ = inplace.setitem
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return elementwise.equal(self, other) if _comparable(other) else NotImplemented
+
+    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return elementwise.not_equal(self, other) if _comparable(other) else NotImplemented
+
+    @property
+    def size(self) -> builtins.int:
+        """The number of elements."""
+        count = math.prod(self.shape)
+        return _Size(count) if isinstance(count, builtins.int) else count
+
+    @property
+    def T(self) -> Tensor:
+        """The tensor with its axes reversed."""
+        return self.transpose()
+
+    def requires_grad_(self, requires_grad: builtins.bool = True) -> Self:
+        """Set `requires_grad` and give this tensor back."""
+        self.requires_grad = requires_grad
+        return self
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """The values as a read-only NumPy array, which later writes to the tensor do not change."""
+        return self._host("numpy()")
+
+    def tolist(self) -> Any:
+        """The values as nested lists of Python numbers."""
+        return self._host("tolist()").tolist()
+
+    def item(self) -> Any:
+        """The one value as a Python number."""
+        return self._single("item()")
+
+    def _single(self, purpose: str) -> Any:
+        if self.size != 1:
+            raise ValueError(
+                f"{purpose} needs one value, but the shape is {self.shape}. Reduce it first, with mean(), any() or all()."
+            )
+        return self._host(purpose).item()
+
+    def __bool__(self) -> builtins.bool:
+        return builtins.bool(self._single("`if` or bool()"))
+
+    def __float__(self) -> builtins.float:
+        return builtins.float(self._single("float()"))
+
+    def __int__(self) -> builtins.int:
+        return builtins.int(self._single("int()"))
+
+    def __index__(self) -> builtins.int:
+        if self.dtype not in dtypes.INTEGERS or self.ndim:
+            raise TypeError(
+                f"Only an integer scalar can be used as an int, and this is {self.dtype} {self.shape}."
+            )
+        return builtins.int(self._single("Using it as an int"))
+
+    def __format__(self, specification: str) -> str:
+        return format(self.item(), specification) if specification else str(self)
+
+    def __len__(self) -> builtins.int:
+        if not self.ndim:
+            raise TypeError("A scalar tensor has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    def __contains__(self, value: TensorLike) -> builtins.bool:
+        return builtins.bool((self == value).any())
+
+    def __repr__(self) -> str:
+        name, array = type(self).__name__, self._value
+        if not isinstance(array, jax.Array | np.ndarray):  # a pytree's leaves can be anything
+            return f"{name}({array!r})"
+        if context.capture is not None or self._capture is not None or is_traced(array):
+            return f"{name}(<traced>, shape={self.shape}, dtype={self.dtype})"
+        values = np.array2string(self.numpy(), separator=", ", prefix=f"{name}(")
+        return f"{name}({values}, shape={self.shape}, dtype={self.dtype}{', requires_grad=True' * self.requires_grad})"
+
+    def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> np.ndarray[Any, Any]:
+        self._require_untaped("NumPy")
+        return np.array(self._host("NumPy"), dtype, copy=copy)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        args, kwargs = jax.tree.map(
+            lambda x: np.asarray(x) if isinstance(x, Tensor) else x,
+            (args, kwargs),
+            is_leaf=lambda x: isinstance(x, Tensor),
+        )
+        return function(*args, **kwargs)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        self._require_untaped("DLPack")
+        with x64():  # a copy, since the consumer may write to it and other tensors may share this array
+            return jax.device_put(self.array, may_alias=False).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self.array.__dlpack_device__()
+
+    def _require_untaped(self, consumer: str) -> None:
+        if context.grad and self.requires_grad:
+            raise RuntimeError(
+                f"Handing this tensor to {consumer} would drop its gradient. Use a vb function, or write "
+                "x.numpy() or x.detach() if that is what you mean."
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (type(self), self.numpy(), self.requires_grad and self.is_leaf), self._extras()
+
+    def __copy__(self) -> Self:
+        return self.__deepcopy__({})
+
+    def __deepcopy__(self, memo: dict[builtins.int, Any]) -> Self:
+        if not self.is_leaf:
+            raise RuntimeError(
+                "A tensor with a history cannot be deep-copied. Use clone() or detach() first."
+            )
+        twin = memo[id(self)] = self._new(self.array)
+        twin._requires_grad, twin._grad = self.requires_grad, copy.deepcopy(self.grad, memo)
+        if extras := self._extras():
+            vars(twin).update(copy.deepcopy(extras, memo))
+        return twin
+
+    def _extras(self) -> dict[str, Any] | None:
+        return getattr(self, "__dict__", None) or None
+
+    if not TYPE_CHECKING:  # to a type checker this would make every attribute name valid
+
+        def __getattr__(self, name):
+            advice = f" Write {_INSTEAD[name]}." if name in _INSTEAD else ""
+            raise AttributeError(f"A tensor has no attribute {name!r}.{advice}", name=name, obj=self)
+
+    # These come last, since they hide the built-in names.
+
+    def float(self) -> Tensor:
+        """`to(vb.float32)`."""
+        return self.to(dtypes.float32)
+
+    def double(self) -> Tensor:
+        """`to(vb.float64)`."""
+        return self.to(dtypes.float64)
+
+    def int(self) -> Tensor:
+        """`to(vb.int32)`."""
+        return self.to(dtypes.int32)
+
+    def long(self) -> Tensor:
+        """`to(vb.int64)`. Indices and labels need only int32."""
+        return self.to(dtypes.int64)
+
+    def bool(self) -> Tensor:
+        """`to(vb.bool)`."""
+        return self.to(dtypes.bool_)
+
+
+def _restore(kind: type[Tensor], values: np.ndarray[Any, Any], requires_grad: bool) -> Tensor:
+    return kind._new(to_device_array(values)).requires_grad_(requires_grad)
+
+
+def _register(kind: type[Tensor]) -> None:
+    """A tensor is a pytree with one leaf. Only a parameter keeps `requires_grad` through a transform."""
+
+    def flatten(tensor: Tensor) -> tuple[list[Any], bool]:
+        return [tensor.array], isinstance(tensor, Parameter) and tensor.requires_grad
+
+    def unflatten(requires_grad: bool, leaves: Any) -> Tensor:
+        tensor = kind._new(*leaves)
+        tensor._requires_grad = requires_grad
+        return tensor
+
+    jax.tree_util.register_pytree_node(kind, flatten, unflatten)
+
+
+_register(Tensor)
+Variable._plain = Tensor
+
+
+class Parameter(Tensor):
+    """A tensor that a `Module` counts among its `parameters()`. It requires grad unless told not to."""
+
+    def __init__(self, data: TensorLike, requires_grad: bool = True) -> None:
+        super().__init__(data, requires_grad=requires_grad)
+
+
+class Number(Tensor):
+    """A Python float passed to a compiled function: float64 by itself, yet it never widens a tensor."""
+
+    __slots__ = ()
+    _is_number = True
