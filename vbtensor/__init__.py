@@ -2,6 +2,7 @@
 
 import os.path as _path
 
+from .compiler.allocator import keep_freed_memory
 from .compiler.control import checkpoint, scan
 from .compiler.jit import Compiled, jit
 from .compiler.runtime import enable_compilation_cache
@@ -139,6 +140,8 @@ from .ops.shapes import (
     tril,
     triu,
 )
+from .ops.sparse import SparseCsr
+from .ops.stencil import advect_trilinear, apply_mask, jacobi_stencil7, laplacian7
 from .tensors import Parameter, Tensor
 
 __version__ = "0.1.0"
@@ -152,11 +155,13 @@ __all__ = [
     "checkpoint", "scan",
     "Compiled", "jit",
     "enable_compilation_cache",
+    "keep_freed_memory",
     "autocast", "detect_anomaly", "enable_grad", "is_grad_enabled", "no_grad",
     "TensorLike",
     "bfloat16", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16",
     "uint32", "uint64", "bool",
     "Module", "combine",
+    "SparseCsr",
     "Tensor", "Parameter",
     "grad", "op",
     "gradcheck",
@@ -176,5 +181,6 @@ __all__ = [
     "take_along_axis", "masked_fill", "one_hot",
     "conv2d", "conv_transpose2d", "conv2d_backward_input", "conv2d_backward_filter", "conv2d_backward_bias",
     "max_pool2d", "avg_pool2d", "max_pool2d_backward",
+    "laplacian7", "jacobi_stencil7", "advect_trilinear", "apply_mask",
 ]
 # fmt: on

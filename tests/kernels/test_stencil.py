@@ -14,10 +14,15 @@ from vbtensor.kernels import stencil
 SHAPE = (5, 4, 6)
 STEPS = [(-1, 0, 0), (1, 0, 0), (0, -1, 0), (0, 1, 0), (0, 0, -1), (0, 0, 1)]
 
+
+def solve(rhs, mask, n_fluid, alpha, beta, iterations, initial=None):
+    return stencil.jacobi_stencil7(rhs, mask, n_fluid, alpha, beta, initial, iterations=iterations)
+
+
 # The grids are tiny, so compiling is all the cost.
 quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 laplacian7 = quick_jit(stencil.laplacian7)
-jacobi = quick_jit(stencil.jacobi_stencil7, static_argnums=5)
+jacobi = quick_jit(solve, static_argnums=5)
 advect = quick_jit(stencil.advect_trilinear)
 
 
@@ -99,7 +104,7 @@ def test_every_op_follows_its_definition_on_any_shape_and_mask(shape):
     def run(a, b, u, v, w, fluid):
         return (
             stencil.laplacian7(a, fluid),
-            stencil.jacobi_stencil7(a, fluid, None, 0.9, 0.0, 3, b),
+            solve(a, fluid, None, 0.9, 0.0, 3, b),
             stencil.advect_trilinear(a, u, v, w, 1.3, fluid),
         )
 
@@ -121,7 +126,7 @@ def test_no_mask_means_all_fluid_and_no_initial_means_zeros():
 @pytest.mark.parametrize("iterations", [0, 1, 4])
 def test_given_counts_are_used_unless_beta_is_positive(iterations):
     a, b = fields(2)
-    fluid, counts = random_mask(), np.random.default_rng(3).integers(7, size=SHAPE)
+    fluid, counts = random_mask(), np.random.default_rng(3).choice([0, 1, 4, 6, 256, -2], SHAPE)
     assert_close(laplacian7(a, fluid, counts), loop_laplacian(a, fluid, counts))
     for beta in (2.5, 0.0, -1.0):
         arguments = (a, fluid, counts, 0.4, beta, iterations, b)
@@ -162,7 +167,7 @@ def test_nan_in_solid_cells_reaches_no_value_and_no_gradient():
         def total(a, b, u, v, w, scalar):
             return (
                 stencil.laplacian7(a, fluid)
-                + stencil.jacobi_stencil7(a, fluid, None, scalar, 1 + 6 * scalar, 3, b)
+                + solve(a, fluid, None, scalar, 1 + 6 * scalar, 3, b)
                 + stencil.advect_trilinear(src, u, v, w, scalar, fluid)
             )
 
@@ -198,22 +203,22 @@ def test_gradients_of_the_laplacian_and_of_advection_match_differences():
         (stencil.laplacian7, loop_laplacian, fields(1)),
         (stencil.advect_trilinear, loop_advect, [*fields(4), 0.8]),
     ]:
-        masked = (partial(function, fluid=random_mask()) for function in (kernel, loops))
+        masked = partial(kernel, mask=random_mask()), partial(loops, fluid=random_mask())
         assert_gradients_match_differences(*masked, *inputs)
 
 
 @pytest.mark.parametrize(("iterations", "beta"), [(1, 3.0), (4, -1.0), (5, 3.0)])
 def test_gradients_of_a_solve_match_differences(iterations, beta):
-    def solve(by, rhs, initial, alpha, beta):
+    def run(by, rhs, initial, alpha, beta):
         return by(rhs, random_mask(), None, alpha, beta, iterations, initial)
 
-    solves = partial(solve, stencil.jacobi_stencil7), partial(solve, loop_jacobi)
+    solves = partial(run, solve), partial(run, loop_jacobi)
     assert_gradients_match_differences(*solves, *fields(2), 0.6, beta)
 
 
 def test_second_derivatives_of_a_solve_match_differences():
     def energy(initial, alpha):
-        return jnp.sum(stencil.jacobi_stencil7(initial, None, None, alpha, 0.0, 1, initial) ** 2)
+        return jnp.sum(solve(initial, None, None, alpha, 0.0, 1, initial) ** 2)
 
     assert_gradients_match_differences(jax.grad(energy), quick_jit(jax.grad(energy)), *fields(1), 0.6)
 
@@ -221,12 +226,14 @@ def test_second_derivatives_of_a_solve_match_differences():
 def test_a_solve_works_in_forward_mode_and_under_vmap():
     fluid, batch = random_mask(), fields(2)
 
-    def solve(rhs):
-        return stencil.jacobi_stencil7(rhs, fluid, None, 1.0, 0.0, 3)
+    def poisson(rhs):
+        return solve(rhs, fluid, None, 1.0, 0.0, 3)
 
     expected = [loop_jacobi(rhs, fluid, None, 1.0, 0.0, 3, 0 * rhs) for rhs in batch]
-    assert_close(quick_jit(jax.vmap(solve))(batch), expected)
-    assert_close(quick_jit(lambda x, t: jax.jvp(solve, (x,), (t,)))(*batch), expected)  # the solve is linear
+    assert_close(quick_jit(jax.vmap(poisson))(batch), expected)
+    assert_close(
+        quick_jit(lambda x, t: jax.jvp(poisson, (x,), (t,)))(*batch), expected
+    )  # the solve is linear
 
 
 def test_the_gradient_of_a_solve_needs_no_memory_per_sweep():
@@ -234,7 +241,7 @@ def test_the_gradient_of_a_solve_needs_no_memory_per_sweep():
 
     def scratch_bytes(iterations):
         def energy(rhs, initial, alpha, beta):
-            return jnp.sum(stencil.jacobi_stencil7(rhs, None, None, alpha, beta, iterations, initial) ** 2)
+            return jnp.sum(solve(rhs, None, None, alpha, beta, iterations, initial) ** 2)
 
         program = quick_jit(jax.grad(energy, (0, 1, 2, 3))).lower(field, field, 1.0, 6.0).compile()
         return program.memory_analysis().temp_size_in_bytes
@@ -243,7 +250,7 @@ def test_the_gradient_of_a_solve_needs_no_memory_per_sweep():
 
 
 def test_a_gpu_gets_the_plain_loop():
-    gradient = jax.grad(lambda rhs: jnp.sum(stencil.jacobi_stencil7(rhs, None, None, 1.0, 0.0, 6) ** 2))
+    gradient = jax.grad(lambda rhs: jnp.sum(solve(rhs, None, None, 1.0, 0.0, 6) ** 2))
     traced = quick_jit(gradient).trace(*fields(1))
     cpu, gpu = (traced.lower(lowering_platforms=(name,)).as_text() for name in ("cpu", "cuda"))
     for trick in ("optimization_barrier", "stablehlo.sort"):

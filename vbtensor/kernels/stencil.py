@@ -1,6 +1,6 @@
 """Seven-point stencils and semi-Lagrangian advection on (nx, ny, nz) grids with solid cells.
 
-`fluid` is a bool array of the field's shape and `n_fluid` holds counts from 0 to 6; either may be None.
+`mask` (0 is solid) and `n_fluid` have the field's shape, are flat or are None.
 Solid cells are dropped by selection, never by multiplying with the mask, so a NaN in one goes nowhere.
 """
 
@@ -16,46 +16,50 @@ from jax.typing import ArrayLike
 from .primitive import define
 
 
-def apply_mask(field: Array, fluid: Array | None) -> Array:
+def apply_mask(field: Array, mask: Array | None) -> Array:
     """`field` with its solid cells set to 0."""
-    return field if fluid is None else jnp.where(fluid, field, jnp.zeros((), field.dtype))
+    if mask is None:
+        return field
+    return jnp.where(mask.reshape(field.shape) != 0, field, jnp.zeros_like(field))
 
 
-def laplacian7(src: Array, fluid: Array | None = None, n_fluid: Array | None = None) -> Array:
+def laplacian7(src: Array, mask: Array | None = None, n_fluid: Array | None = None) -> Array:
     """Sum of fluid neighbours - n_fluid * centre in the interior fluid cells, and 0 elsewhere."""
     if min(src.shape) < 3:
         return jnp.zeros_like(src)
-    x = apply_mask(_widened(src), fluid)
-    result = _neighbour_sum(x) - _count(fluid, n_fluid).astype(x.dtype) * x
-    return jnp.where(_interior_fluid(x.shape, fluid), result, 0).astype(src.dtype)
+    x = apply_mask(_widened(src), mask)
+    result = _neighbour_sum(x) - _count(x, mask, n_fluid).astype(x.dtype) * x
+    return jnp.where(_interior_fluid(x.shape, mask), result, 0).astype(src.dtype)
 
 
 def jacobi_stencil7(
     rhs: Array,
-    fluid: Array | None,
+    mask: Array | None,
     n_fluid: Array | None,
     alpha: ArrayLike,
     beta: ArrayLike,
-    iterations: int,
     initial: Array | None = None,
+    *,
+    iterations: int,
 ) -> Array:
     """Sweeps of x = (alpha * sum of fluid neighbours + rhs) / d over the interior fluid cells.
 
-    d is `beta` if that is positive, and otherwise max(n_fluid, 1).
+    d is `beta` if that is positive, and otherwise n_fluid, or 1 where that is 0.
     """
     b = _widened(rhs)
-    x = jnp.zeros_like(b) if initial is None else apply_mask(initial.astype(b.dtype), fluid)
+    x = jnp.zeros_like(b) if initial is None else apply_mask(initial.astype(b.dtype), mask)
     if iterations > 0 and min(b.shape) >= 3:
         # Solid cells hold 0 from here on, so a sweep needs no mask for its neighbours. All else it needs
-        # fits in one byte per cell: the count to divide by, or 0 for a cell that keeps its value.
-        cells = jnp.where(_interior_fluid(b.shape, fluid), jnp.maximum(_count(fluid, n_fluid), 1), 0)
+        # is one number per cell: the count to divide by, or 0 for a cell that keeps its value.
+        count = _count(b, mask, n_fluid)
+        cells = jnp.where(_interior_fluid(b.shape, mask), jnp.where(count == 0, 1, count), 0)
         scalars = jnp.asarray(alpha, b.dtype), jnp.asarray(beta, b.dtype)
         x = _solve.bind(x, b, cells, *scalars, iterations=iterations)
     return x.astype(rhs.dtype)
 
 
 def advect_trilinear(
-    src: Array, u: Array, v: Array, w: Array, dt: ArrayLike, fluid: Array | None = None
+    src: Array, u: Array, v: Array, w: Array, dt: ArrayLike, mask: Array | None = None
 ) -> Array:
     """`src` sampled at (i - dt*u, j - dt*v, k - dt*w), each coordinate clamped to [0.5, n - 1.5]."""
     if src.size == 0:
@@ -63,7 +67,7 @@ def advect_trilinear(
     flat, (_, ny, nz) = _widened(src).reshape(-1), src.shape
     step = jnp.asarray(dt, flat.dtype)
     (i0, i1, fi), (j0, j1, fj), (k0, k1, fk) = (
-        _bracket(apply_mask(-step * apply_mask(velocity.astype(flat.dtype), fluid), fluid), axis)
+        _bracket(apply_mask(-step * apply_mask(velocity.astype(flat.dtype), mask), mask), axis)
         for axis, velocity in enumerate((u, v, w))
     )
 
@@ -77,7 +81,7 @@ def advect_trilinear(
     def plane(i: Array) -> Array:
         return (1 - fj) * line(i, j0) + fj * line(i, j1)
 
-    return apply_mask((1 - fi) * plane(i0) + fi * plane(i1), fluid).astype(src.dtype)
+    return apply_mask((1 - fi) * plane(i0) + fi * plane(i1), mask).astype(src.dtype)
 
 
 def _bracket(shift: Array, axis: int) -> tuple[Array, Array, Array]:
@@ -96,17 +100,19 @@ def _widened(x: Array) -> Array:
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
-def _interior_fluid(shape: tuple[int, ...], fluid: Array | None) -> Array:
+def _interior_fluid(shape: tuple[int, ...], mask: Array | None) -> Array:
     i, j, k = ((jnp.arange(n) > 0) & (jnp.arange(n) < n - 1) for n in shape)
-    interior = i[:, None, None] & j[:, None] & k
-    return interior if fluid is None else interior & fluid
+    return apply_mask(i[:, None, None] & j[:, None] & k, mask)
 
 
-def _count(fluid: Array | None, n_fluid: Array | None) -> Array:
-    """How many fluid neighbours each interior cell has."""
+def _count(field: Array, mask: Array | None, n_fluid: Array | None) -> Array:
+    """How many fluid neighbours each interior cell has: bytes, unless the caller's counts might not fit."""
     if n_fluid is not None:
-        return n_fluid.astype(jnp.uint8)
-    return jnp.uint8(6) if fluid is None else _neighbour_sum(fluid.astype(jnp.uint8))
+        count = lax.stop_gradient(n_fluid).reshape(field.shape)
+        return count if count.dtype == jnp.uint8 else count.astype(field.dtype)
+    if mask is None:
+        return jnp.full((), 6, jnp.uint8)
+    return _neighbour_sum((mask.reshape(field.shape) != 0).astype(jnp.uint8))
 
 
 def _inner_sum(planes: Array, nz: int) -> Array:
@@ -128,7 +134,7 @@ def _neighbour_sum(x: Array) -> Array:
 
 
 def _divisor(cells: Array, beta: Array) -> Array:
-    return jnp.where(beta > 0, beta, jnp.maximum(cells, 1).astype(beta.dtype))
+    return jnp.where(beta > 0, beta, jnp.where(cells == 0, 1, cells).astype(beta.dtype))
 
 
 _Sweep = Callable[[Array, Array], Array]
@@ -170,7 +176,7 @@ def _sweeps(
     def sweep(x: Array, cells: Array) -> Array:
         new = (alpha * _inner_sum(x, nz) + rhs.reshape(nx, -1)[1:-1]) / _divisor(cells[1:-1], beta)
         # XLA vectorises a concatenation of planes, but neither a pad nor a slice update.
-        return jnp.concatenate([x[:1], jnp.where(cells[1:-1] > 0, new, x[1:-1]), x[-1:]])
+        return jnp.concatenate([x[:1], jnp.where(cells[1:-1] != 0, new, x[1:-1]), x[-1:]])
 
     return loop(sweep, iterations, start.reshape(nx, -1), cells.reshape(nx, -1)).reshape(start.shape)
 
@@ -181,10 +187,10 @@ def _tangent_of_scalar(position: int, tangent: Array, *inputs: Array, iterations
 
     def solve(scalar: Array) -> Array:
         alpha, beta = (scalar if i == position else other for i, other in enumerate(scalars))
-        return _sweeps(_plain_loop, start, jnp.where(cells > 0, rhs, 0), cells, alpha, beta, iterations)
+        return _sweeps(_plain_loop, start, jnp.where(cells != 0, rhs, 0), cells, alpha, beta, iterations)
 
     _, slope = jax.jvp(solve, (scalars[position],), (jnp.ones_like(scalars[position]),))
-    return jnp.where(cells > 0, slope * tangent, 0)
+    return jnp.where(cells != 0, slope * tangent, 0)
 
 
 def _transpose(grad: Array, start: Array, rhs: Array, *rest: Array, iterations: int) -> list[Array | None]:
@@ -198,10 +204,10 @@ def _transpose(grad: Array, start: Array, rhs: Array, *rest: Array, iterations: 
     d_start = None
     if ad.is_undefined_primal(start):
         # The start of a swept cell is read by the first sweep alone, that of any other cell by every sweep.
-        first = jnp.where(cells > 0, grad / _divisor(cells, beta), 0)
+        first = jnp.where(cells != 0, grad / _divisor(cells, beta), 0)
         if iterations > 1:
             first = _solve.bind(first, zeros, *rest, iterations=iterations - 1)
-        d_start = jnp.where(cells > 0, alpha * _neighbour_sum(first), grad + alpha * _neighbour_sum(d_rhs))
+        d_start = jnp.where(cells != 0, alpha * _neighbour_sum(first), grad + alpha * _neighbour_sum(d_rhs))
     return [d_start, d_rhs if ad.is_undefined_primal(rhs) else None, None, None, None]
 
 
