@@ -57,8 +57,8 @@ def normalized_adjacency(
     """D^-1/2 (A + I) D^-1/2 for an undirected graph, where D holds the row sums of A + I.
 
     `edges` is (edges, 2), with nodes counted from 0. An edge is one edge, however often and in whichever
-    direction it is listed. Its cells in A hold 1, or its entry in `weights`; those are not negative and get no
-    gradient. The result is float32 unless `weights` has another float dtype.
+    direction it is listed. Its cells in A hold 1, or its entry in `weights`; those are not negative and get
+    no gradient. The result is float32 unless `weights` has another float dtype.
     """
     num_nodes = as_int("normalized_adjacency", "num_nodes", num_nodes, 0)
     pairs = _checked_edges(edges, num_nodes)

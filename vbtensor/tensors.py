@@ -210,7 +210,6 @@ class Tensor(Variable):
     __xor__ = elementwise.bitwise_xor
     __rxor__ = _reflected(elementwise.bitwise_xor)
     __ixor__ = inplace.augmented(elementwise.bitwise_xor)
-    __matmul__ = linalg.matmul
     __rmatmul__ = _reflected(linalg.matmul)
     __neg__ = elementwise.negative
     __pos__ = placement.clone
@@ -223,6 +222,11 @@ class Tensor(Variable):
     __getitem__ = indexing.getitem
     __setitem__ = inplace.setitem
     __hash__ = object.__hash__
+
+    def __matmul__(self, other: TensorLike) -> Tensor:
+        # NumPy's way for an operand, such as a SparseCsr, to ask for its own `__rmatmul__`.
+        defers = getattr(other, "__array_ufunc__", 0) is None and not isinstance(other, Variable)
+        return NotImplemented if defers else linalg.matmul(self, other)
 
     def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
         return elementwise.equal(self, other) if _comparable(other) else NotImplemented

@@ -119,9 +119,10 @@ def follow_spikes(spikes: jax.Array, firing: jax.Array, values: jax.Array, patte
 
             def add_entries(state: _State) -> _State:
                 first, total = state
-                for entry in (first + step for step in range(_UNROLL)):
+                for step in range(_UNROLL):
+                    entry = first + step
                     column, term = _read(columns, entry), spike * _read(values, entry)
-                    updated = _read(total, column) + jnp.where(entry < end, term, 0)
+                    updated = _read(total, column) + (jnp.where(entry < end, term, 0) if step else term)
                     total = lax.dynamic_update_index_in_dim(
                         total, updated, column, 0, allow_negative_indices=False
                     )

@@ -83,8 +83,8 @@ class SparseCsr(Module):
         )
         if len(row_of) != len(column_of):
             raise ValueError(
-                f"{name}: row has {len(row_of)} entries and column has {len(column_of)}. Give one of each per "
-                "value."
+                f"{name}: row has {len(row_of)} entries and column has {len(column_of)}. Give one of each "
+                "per value."
             )
         order = stable_order(row_of)
         ordered = _values(name, values, len(order))[order].clone()
@@ -106,15 +106,15 @@ class SparseCsr(Module):
         """A copy of a SciPy sparse matrix or array of any format, in its dtype."""
         if not hasattr(matrix, "tocsr"):
             raise TypeError(
-                f"SparseCsr.from_scipy: got a {type(matrix).__name__}, not a SciPy sparse matrix. For an array "
-                "or a tensor, write SparseCsr.from_dense(x)."
+                f"SparseCsr.from_scipy: got a {type(matrix).__name__}, not a SciPy sparse matrix. For an "
+                "array or a tensor, write SparseCsr.from_dense(x)."
             )
         csr = matrix.tocsr()
         rows, columns = _shape("SparseCsr.from_scipy", csr.shape)
         return cls(rows, columns, csr.indptr, csr.indices[: csr.nnz], csr.data[: csr.nnz])
 
     def with_values(self, values: TensorLike) -> SparseCsr:
-        """A matrix with these `nnz` values in the same places. Nothing is sorted, so it suits a compiled step."""
+        """A matrix with these `nnz` values in the same places. It is cheap, and works under `vb.jit`."""
         return self._of(self._pattern, _values("SparseCsr.with_values", values, self.nnz))
 
     @property
@@ -167,7 +167,7 @@ class SparseCsr(Module):
         if not operand.ndim or operand.shape[max(operand.ndim - 2, 0)] != self.shape[1]:
             raise ValueError(
                 f"SparseCsr @ dense: the matrix is {self.shape} and dense is {operand.shape}, but it must be "
-                f"({self.shape[1]},) or (..., {self.shape[1]}, width). Transpose one, or write dense @ matrix."
+                f"({self.shape[1]},) or (..., {self.shape[1]}, width). Transpose one, or swap them."
             )
         return self._apply(_sparse_dense, operand)
 
@@ -176,8 +176,8 @@ class SparseCsr(Module):
         operand = _dense_operand(dense)
         if operand.shape[-1:] != self.shape[:1]:
             raise ValueError(
-                f"dense @ SparseCsr: dense is {operand.shape} and the matrix is {self.shape}, but dense must be "
-                f"(..., {self.shape[0]}). Transpose one, or write matrix @ dense."
+                f"dense @ SparseCsr: dense is {operand.shape} and the matrix is {self.shape}, but dense must "
+                f"be (..., {self.shape[0]}). Transpose one, or swap them."
             )
         return self._apply(_dense_sparse, operand)
 
@@ -258,7 +258,8 @@ def _check_pointers(pointers: Integers, rows: int, entries: int) -> None:
     elif pointers[0] != 0 or pointers[-1] != entries:
         problem = f"run from {pointers[0]} to {pointers[-1]}, but must run from 0 to the {entries} entries"
     elif (falls := np.flatnonzero(pointers[1:] < pointers[:-1])).size:
-        problem = f"must not decrease, but row {falls[0]} runs from {pointers[falls[0]]} to {pointers[falls[0] + 1]}"
+        row = falls[0]
+        problem = f"must not decrease, but row {row} runs from {pointers[row]} to {pointers[row + 1]}"
     else:
         return
     raise ValueError(f"SparseCsr: row_pointers {problem}. For (row, column) pairs, write SparseCsr.from_coo.")
