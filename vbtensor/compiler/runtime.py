@@ -5,6 +5,8 @@ from pathlib import Path
 
 import jax
 
+from . import allocator
+
 
 def enable_compilation_cache(folder: str | os.PathLike[str] | None = None) -> Path:
     """Keep compiled programs on disk, so that the next run of a script starts sooner. Gives the folder.
@@ -21,3 +23,4 @@ def enable_compilation_cache(folder: str | os.PathLike[str] | None = None) -> Pa
 
 def before_first_compile() -> None:
     """Called whenever `vb.jit` is about to trace."""
+    allocator.before_compile()

@@ -11,6 +11,7 @@ from functools import cache, reduce
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from numpy.typing import NDArray
 
 from .conv_xla import Geometry, Shape
@@ -58,12 +59,15 @@ def _tile_counts(image: Shape, tile: int) -> Shape:
     return tuple(-(-size // tile) for size in image)
 
 
-def _correlate(x: jax.Array, filters: jax.Array, tile: int, image: Shape, before: Shape) -> jax.Array:
-    """Apply transformed filters, giving images of (height, width) `image`."""
+def _correlate(
+    x: jax.Array, filters: jax.Array, axis: int, tile: int, image: Shape, before: Shape
+) -> jax.Array:
+    """Apply transformed filters, summing over their `axis`, to give images of (height, width) `image`."""
     width = len(filters)
     a, _, b = _matrices(tile, width - tile + 1)
     counts = _tile_counts(image, tile)
-    y = _transform_tiles(x, b, tile, counts, before) @ filters.reshape(-1, *filters.shape[2:])
+    tiles, by_cell = _transform_tiles(x, b, tile, counts, before), filters.reshape(-1, *filters.shape[2:])
+    y = lax.dot_general(tiles, by_cell, (((2,), (axis - 1,)), ((0,), (0,))))
     y = _mix(a.T, jnp.unstack(y.reshape(width, width, len(x), *counts, -1), axis=1), 4)
     y = _mix(a.T, jnp.unstack(y), 2)
     return y.reshape(len(x), counts[0] * tile, counts[1] * tile, -1)[:, : image[0], : image[1]]
@@ -77,7 +81,7 @@ def forward(x: jax.Array, filters: jax.Array, *, geometry: Geometry, tile: int) 
     taps = len(filters)
     image = tuple(x.shape[i + 1] + sum(geometry.padding[i]) - taps + 1 for i in (0, 1))
     transformed = _transform_filters(filters, _matrices(tile, taps)[1])
-    return _correlate(x, transformed, tile, image, tuple(before for before, _ in geometry.padding))
+    return _correlate(x, transformed, 2, tile, image, tuple(before for before, _ in geometry.padding))
 
 
 def backward_input(
@@ -86,7 +90,7 @@ def backward_input(
     """Correlate the gradient with the flipped filters. Reversing G flips them at no cost."""
     taps = len(filters)
     transformed = _transform_filters(filters, _matrices(tile, taps)[1][:, ::-1])
-    return _correlate(grad, transformed.mT, tile, shape[1:3], _backward_margins(taps, geometry))
+    return _correlate(grad, transformed, 3, tile, shape[1:3], _backward_margins(taps, geometry))
 
 
 def backward_filter(
