@@ -28,6 +28,9 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     slope = 0.01 if param is None else param
     gains = {
         "linear": 1,
+        "conv1d": 1,
+        "conv2d": 1,
+        "conv_transpose2d": 1,
         "sigmoid": 1,
         "tanh": 5 / 3,
         "relu": 2**0.5,
@@ -57,11 +60,15 @@ def ones_(tensor: vb.Tensor) -> vb.Tensor:
 
 def uniform_(tensor: vb.Tensor, a: float = 0.0, b: float = 1.0) -> vb.Tensor:
     """Fill with uniform samples from [a, b)."""
+    if not a <= b:
+        raise ValueError(f"uniform_: the bounds must be in order, got a={a} and b={b}.")
     return _fill(tensor, sample("uniform", tensor.shape, tensor.dtype, a, b - a))
 
 
 def normal_(tensor: vb.Tensor, mean: float = 0.0, std: float = 1.0) -> vb.Tensor:
     """Fill with normal samples."""
+    if not std >= 0:
+        raise ValueError(f"normal_: std must not be negative, got {std}.")
     return _fill(tensor, sample("normal", tensor.shape, tensor.dtype, mean, std))
 
 
@@ -99,7 +106,9 @@ def kaiming_normal_(
 
 def orthogonal_(tensor: vb.Tensor, gain: float = 1.0) -> vb.Tensor:
     """Saxe et al. (2014): orthonormal rows or columns, as a (fan_in, out) matrix. It runs on the host."""
-    rows, columns = _fans(tensor)[0], tensor.shape[-1]
+    if tensor.ndim < 2:
+        raise ValueError(f"orthogonal_: the weight needs at least 2 axes, got shape {tensor.shape}.")
+    rows, columns = math.prod(tensor.shape[:-1]), tensor.shape[-1]
     q, r = np.linalg.qr(sample("normal", (max(rows, columns), min(rows, columns)), vb.float64, 0, 1).numpy())
     q *= np.where(np.diag(r) < 0, -gain, gain)  # without the signs of r, q would not be uniformly distributed
     return _fill(tensor, (q if rows >= columns else q.T).reshape(tensor.shape))

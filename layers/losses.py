@@ -29,8 +29,8 @@ def _pointwise(
 ) -> vb.Tensor:
     if input.shape != (shape := as_array(target).shape):
         raise ValueError(
-            f"{kernel.__name__}: the prediction is {input.shape} and the target is {shape}. They must be equal, "
-            "since broadcasting would compare the wrong pairs. Reshape or squeeze one of them."
+            f"{kernel.__name__}: the prediction is {input.shape} and the target is {shape}. "
+            "They must be equal, since broadcasting would compare the wrong pairs. Reshape one of them."
         )
     loss: vb.Tensor = apply(kernel, input, *(cast(x, input.dtype) for x in (target, *others)), **options)
     return loss
@@ -67,14 +67,14 @@ def cross_entropy(
         elif labels.shape == logits.shape[:-1]:
             fix = "Convert the labels with target.astype(vb.int32)."
         else:
-            fix = "Classes go on the last axis of the logits; drop a trailing axis of the labels with target[..., 0]."
+            fix = "Classes go on the last axis of the logits. For labels in a column, write target[..., 0]."
         raise ValueError(
-            f"cross_entropy: for logits {logits.shape} the target must be integer labels {logits.shape[:-1]} or "
-            f"float probabilities {logits.shape}, but it is {labels.dtype} {labels.shape}. {fix}"
+            f"cross_entropy: for logits {logits.shape} the target must be integer labels {logits.shape[:-1]} "
+            f"or float probabilities {logits.shape}, but it is {labels.dtype} {labels.shape}. {fix}"
         )
     message = (
-        f"cross_entropy: label {{}} is out of range for {classes} classes (0 to {classes - 1}). Mend the labels, "
-        "widen the last layer, or pass it as ignore_index."
+        f"cross_entropy: label {{}} is out of range for {classes} classes (0 to {classes - 1}). Mend the "
+        "labels, widen the last layer, or pass it as ignore_index."
     )
     labels = checked_indices("cross_entropy", "labels", labels, Range(0, classes, message, ignore_index))
     operands = logits, labels, cast(weight, logits.dtype), smoothing

@@ -2,12 +2,13 @@
 
 import vbtensor as vb
 from vbtensor.ops.arguments import as_array
-from vbtensor.ops.conv import Padding, Pair, require_images
+from vbtensor.ops.conv import Padding, Pair, as_pair, require_images
 
 
 class _Pool(vb.Module):
     def __init__(self, kernel_size: Pair, stride: Pair | None = None, padding: Padding = 0) -> None:
         super().__init__()
+        as_pair(type(self).__name__, "kernel_size", kernel_size)
         self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
 
 

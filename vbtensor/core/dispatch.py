@@ -198,7 +198,12 @@ def _adapt_numbers(
         return arrays, True, lambda y: kind._new(y) if (y.shape, y.dtype) == ((), float64) else wrap(y)
     with x64():
         dtype = jnp.result_type(*([d for d in others if d in FLOATS] or [float64 if wide else float32]))
-        arrays = [a.astype(dtype) if number else a for a, number in zip(arrays, is_number, strict=True)]
+        arrays = [
+            a.astype(jnp.promote_types(dtype, float32)) if n else a
+            for a, n in zip(arrays, is_number, strict=True)
+        ]
+    if dtype.itemsize < 4:  # weakly typed, as a plain float is, so that it is not rounded before the kernel
+        arrays = [jax.lax.full_like(0.0, a) if n else a for a, n in zip(arrays, is_number, strict=True)]
     return arrays, wide, wrap_result
 
 

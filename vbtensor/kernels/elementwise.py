@@ -1,30 +1,99 @@
 """Elementwise kernels whose value or gradient differs from `jnp`'s. Subgradients are PyTorch's."""
 
 import math
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .precision import rounded_once
+from .precision import at_least_float32, halves_in_float32, rounded_once
 
 
 def astype(x: Array, *, dtype: jnp.dtype) -> Array:
     return jnp.asarray(x).astype(dtype)
 
 
+@halves_in_float32
+def add(a: Array, b: Array) -> Array:
+    return jnp.add(a, b)
+
+
+@halves_in_float32
+def subtract(a: Array, b: Array) -> Array:
+    return jnp.subtract(a, b)
+
+
+@halves_in_float32
+def multiply(a: Array, b: Array) -> Array:
+    return jnp.multiply(a, b)
+
+
+@jax.custom_jvp
+def _divide(a: Array, b: Array) -> Array:
+    # XLA multiplies by the reciprocal of a constant or broadcast divisor, which makes 41 / 41 less than 1.
+    # It cannot when the divisor seems to depend on `a`.
+    return a / jnp.where(jnp.isnan(a), a, b)
+
+
+_divide.defjvps(  # JAX's own rule squares b, which overflows long before the gradient does
+    lambda tangent, _, a, b: tangent / b,
+    lambda tangent, y, a, b: -tangent * (y / b),
+)
+
+
+@rounded_once
+def divide(a: Array, b: Array) -> Array:
+    return _divide(*jnp.broadcast_arrays(a, b))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _winner(beats: Any, a: Array, b: Array) -> Array:
+    # On a CPU, jax 0.10 loses a NaN when it fuses `jnp.maximum` into a large sum.
+    return jnp.where(beats(a, b) | jnp.isnan(a), a, b)
+
+
+@_winner.defjvp
+def _winner_jvp(beats: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """It selects where JAX multiplies by a mask, so the loser gets 0 even from an infinite gradient."""
+    (a, b), (da, db) = primals, tangents
+    shared = jnp.where(beats(a, b), da, jnp.where(beats(b, a), db, (da + db) * 0.5))
+    return _winner(beats, a, b), shared
+
+
+def _promoted(*arrays: Array) -> list[Array]:
+    return jnp.broadcast_arrays(*(jnp.asarray(x, jnp.result_type(*arrays)) for x in arrays))
+
+
+@halves_in_float32
+def maximum(a: Array, b: Array) -> Array:
+    return _winner(jnp.greater, *_promoted(a, b))
+
+
+@halves_in_float32
+def minimum(a: Array, b: Array) -> Array:
+    return _winner(jnp.less, *_promoted(a, b))
+
+
+def broadcast_to(x: Array, *, shape: tuple[int, ...]) -> Array:
+    return jnp.broadcast_to(at_least_float32(x), shape).astype(x.dtype)
+
+
+@halves_in_float32
 def pow(base: Array, exponent: Array) -> Array:
     # 0 ** 0 is 1 either way, but with a base of 1 its gradients are 0 instead of NaN.
     base, exponent = (jnp.asarray(x, jnp.result_type(base, exponent)) for x in (base, exponent))
     return jnp.power(jnp.where((base == 0) & (exponent == 0), 1, base), exponent)
 
 
+@halves_in_float32
 def integer_pow(base: Array, *, exponent: int) -> Array:
     return jnp.power(base, exponent)
 
 
 def reciprocal(x: Array) -> Array:
-    return jnp.true_divide(1, x)
+    return divide(jnp.ones_like(x), x)
 
 
 @rounded_once
@@ -58,6 +127,7 @@ def abs(x: Array) -> Array:
 abs.defjvps(lambda tangent, _, x: tangent * jnp.sign(x))
 
 
+@halves_in_float32
 def clip(x: Array, low: Array | None, high: Array | None) -> Array:
     """A value on a bound keeps its whole gradient, where `jnp.clip` halves it."""
     if low is not None:
@@ -68,7 +138,7 @@ def clip(x: Array, low: Array | None, high: Array | None) -> Array:
 
 
 def where(condition: Array, a: Array, b: Array) -> Array:
-    return jnp.where(condition, a, b)
+    return halves_in_float32(partial(jnp.where, condition))(a, b)
 
 
 def heaviside(x: Array) -> Array:
@@ -77,7 +147,7 @@ def heaviside(x: Array) -> Array:
 
 @jax.custom_jvp
 def relu(x: Array) -> Array:
-    return jnp.maximum(x, 0)
+    return jnp.where(x <= 0, 0, x)  # not `maximum`: see `_winner`
 
 
 # The mask comes from the output, which the next layer keeps anyway, so the input need not be stored.

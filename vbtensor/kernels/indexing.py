@@ -4,10 +4,15 @@ An index is a window, whose start is an operand so that `x[i]` and `x[i : i + n]
 followed by a pattern that is applied to the window.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+from .elementwise import broadcast_to
+from .precision import at_least_float32
 
 ARRAY = "array"  # in a pattern, the place of the next index array
 
@@ -38,23 +43,34 @@ def _signed(indices: Array) -> Array:
     return indices.astype(jnp.int32) if indices.dtype.itemsize < 4 else indices
 
 
+def _gathered(gather: Callable[[Array], Array], x: Array) -> Array:
+    """The gradient adds up repeated indices, and in bfloat16 a running sum of ones would stall at 256."""
+    return gather(at_least_float32(x)).astype(x.dtype)
+
+
 def getitem(x: Array, *operands: Any, selection: Selection) -> Array:
     window, _, index = _parts(x, operands, selection)
-    return window.at[index].get(mode="fill") if ARRAY in selection.pattern else window[index]
+    if ARRAY not in selection.pattern:
+        return window[index]
+    return _gathered(lambda source: source.at[index].get(mode="fill"), window)
 
 
 def setitem(x: Array, value: Array, *operands: Any, selection: Selection) -> Array:
     window, starts, index = _parts(x, operands, selection)
-    window = window.at[index].set(jnp.asarray(value).astype(x.dtype), mode="drop")
+    shape, value = jax.eval_shape(lambda w: w[index], window).shape, jnp.asarray(value)
+    spare = (1,) * (value.ndim - len(shape))  # NumPy drops leading axes of length 1
+    value = broadcast_to(value, shape=spare + shape).reshape(shape)
+    window = window.at[index].set(value.astype(x.dtype), mode="drop")
     return lax.dynamic_update_slice(x, window, starts) if selection.moving else window
 
 
 def masked_fill(x: Array, mask: Array, value: Array) -> Array:
-    return jnp.where(jnp.broadcast_to(mask, x.shape), jnp.asarray(value).astype(x.dtype), x)
+    filling = broadcast_to(jnp.asarray(value).astype(x.dtype), shape=x.shape)
+    return jnp.where(jnp.broadcast_to(mask, x.shape), filling, x)
 
 
 def take_along_axis(x: Array, indices: Array, *, axis: int) -> Array:
-    return jnp.take_along_axis(x, _signed(indices), axis, mode="fill")
+    return _gathered(lambda source: jnp.take_along_axis(source, _signed(indices), axis, mode="fill"), x)
 
 
 def one_hot(indices: Array, *, classes: int, dtype: Any) -> Array:

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .elementwise import divide
 from .precision import rounded_once
 
 Axes = tuple[int, ...]
@@ -36,7 +37,7 @@ def cumsum(x: Array, *, axis: int) -> Array:
 
 @rounded_once
 def mean(x: Array, *, axis: Axes, keepdims: bool) -> Array:
-    return jnp.mean(x, axis, keepdims=keepdims)
+    return divide(x.sum(axis, keepdims=keepdims), jnp.asarray(math.prod(x.shape[i] for i in axis) * 1.0))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 2))
@@ -85,10 +86,19 @@ def _root(power: Array, order: float = 2) -> Array:
     return jnp.where(power == 0, 0, jnp.sqrt(safe) if order == 2 else safe ** (1 / order))
 
 
+@jax.custom_jvp
+def _offsets(x: Array, origin: Array) -> Array:
+    """x - origin, for a constant origin. It is 0 for equals even if a product is fused in unrounded."""
+    return jnp.where((x == origin) & jnp.isfinite(x), 0, x - origin)
+
+
+_offsets.defjvps(lambda tangent, *_: tangent, None)
+
+
 def _variance(x: Array, axis: Axes, keepdims: bool, ddof: int) -> Array:
     # Two passes, measured from the first element, so that equal values give exactly 0.
-    x = x - lax.stop_gradient(x[tuple(slice(0, 1) if i in axis else slice(None) for i in range(x.ndim))])
-    deviations = x - x.mean(axis, keepdims=True)
+    offsets = _offsets(x, x[tuple(slice(0, 1) if i in axis else slice(None) for i in range(x.ndim))])
+    deviations = offsets - offsets.mean(axis, keepdims=True)
     count = builtins.max(math.prod(x.shape[i] for i in axis) - ddof, 0)
     return jnp.square(deviations).sum(axis, keepdims=keepdims) / float(count)
 
@@ -120,9 +130,9 @@ def below_peak(x: Array, axis: int | Axes) -> tuple[Array, Array]:
     """x - peak and peak: the largest value, or 0 where all are -inf. The peak counts as a constant."""
     peak = jnp.max(x, axis, keepdims=True, initial=-jnp.inf)
     peak = jnp.where(peak == -jnp.inf, 0, peak)
-    # Without `minimum`, XLA fuses a product that made x into this subtraction. The product is then not
-    # rounded as the peak was, and for huge logits the difference overflows exp.
-    return jnp.minimum(x, peak) - peak, peak
+    # Without `where`, XLA fuses a product that made x into this subtraction. The product is then not
+    # rounded as the peak was, and for huge logits the difference overflows exp. `minimum` would lose NaN.
+    return jnp.where(x > peak, peak, x) - peak, peak
 
 
 @below_peak.defjvp

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core.context import context
 from ..core.dispatch import TensorLike, apply
-from ..core.dtypes import FLOATS, INTEGERS, DType, float32, host_array
+from ..core.dtypes import FLOATS, INTEGERS, DType, DTypeLike, as_dtype, float32, host_array
 from ..core.faults import Range
 from ..core.variable import Variable
 from ..kernels import elementwise
@@ -37,6 +37,7 @@ _PYTORCH_KEYWORDS = {
     "diagonal": "k=",
     "min": "low=",
     "max": "high=",
+    "shifts": "shift=",
 }
 
 
@@ -84,6 +85,11 @@ def in_dtype_of(weight: Any, x: TensorLike, *others: Any) -> Sequence[Any]:
     return [cast(operand, dtype) for operand in (weight, x, *others)]
 
 
+def dtype_or(default: DType, dtype: DTypeLike | None) -> DType:
+    """The dtype that a `dtype=` argument names. To NumPy, None would mean float64."""
+    return default if dtype is None else as_dtype(dtype)
+
+
 def float_or_default(dtype: DType) -> DType:
     return dtype if dtype in FLOATS else float32
 
@@ -92,7 +98,7 @@ def as_int(name: str, what: str, value: Any, least: int | None = None) -> int:
     try:
         number = int(operator.index(value))
     except TypeError:
-        raise TypeError(f"{name}: {what} must be an int, got {value!r}.") from None
+        raise TypeError(f"{name}: {what} must be an int, got {value!r:.80}.") from None
     if least is not None and number < least:
         raise ValueError(f"{name}: {what} must be at least {least}, got {number}.")
     return number
@@ -100,7 +106,7 @@ def as_int(name: str, what: str, value: Any, least: int | None = None) -> int:
 
 def as_shape(name: str, sizes: Sequence[Any], least: int = 0) -> tuple[int, ...]:
     """The shape meant by `f(2, 3)` or `f((2, 3))`. Sizes that `jax.export` left symbolic pass through."""
-    if len(sizes) == 1 and isinstance(sizes[0], Sequence | np.ndarray):
+    if len(sizes) == 1 and (isinstance(sizes[0], Sequence) or getattr(sizes[0], "ndim", 0) == 1):
         sizes = tuple(sizes[0])
     return tuple(
         size

@@ -50,8 +50,8 @@ def window_padding(
         pairs = tuple((p, p) for p in as_pair(name, "padding", 0 if isinstance(padding, str) else padding, 0))
     if any(n + sum(pair) < k for n, pair, k in zip(shape[1:3], pairs, span, strict=True)):
         raise ValueError(
-            f"{name}: a {span[0]} x {span[1]} window does not fit {shape[1]} x {shape[2]} images with padding "
-            f"{padding!r} (x is {shape}). Images are NHWC; for NCHW write x.transpose(0, 2, 3, 1)."
+            f"{name}: a {span[0]} x {span[1]} window does not fit {shape[1]} x {shape[2]} images with "
+            f"padding {padding!r} (x is {shape}). Images are NHWC; for NCHW write x.transpose(0, 2, 3, 1)."
         )
     return pairs
 
@@ -98,8 +98,8 @@ def _bias(name: str, bias: TensorLike | None, channels: int) -> Any:
 def _require_gradient(name: str, gradient: Shape, output: Shape) -> None:
     if gradient != output:
         raise ValueError(
-            f"{name}: grad_output is {gradient}, but the forward pass gives {output}. Pass the same stride and "
-            "padding as it had."
+            f"{name}: grad_output is {gradient}, but the forward pass gives {output}. Pass the same stride "
+            "and padding as it had."
         )
 
 

@@ -1,4 +1,4 @@
-"""Making tensors."""
+"""Making tensors. Where `dtype` is None and nothing else is said, it is float32."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ import numpy as np
 from ..core.context import context, x64
 from ..core.devices import DeviceLike
 from ..core.dispatch import TensorLike, apply
-from ..core.dtypes import DTypeLike, as_dtype, float32, host_array, int32
+from ..core.dtypes import DTypeLike, as_dtype, float32, int32
 from ..core.tracing import EAGER, trace_state
 from ..core.variable import Variable, to_device_array, wrap
-from .arguments import Shape, as_array, as_int, as_shape, cast
+from ..kernels.elementwise import broadcast_to
+from .arguments import Shape, as_array, as_int, as_shape, cast, dtype_or
 from .placement import astype, snapshot, to
 
 if TYPE_CHECKING:
@@ -47,12 +48,18 @@ def tensor(
 
 def from_dlpack(data: Any) -> Tensor:
     """A copy of any array that speaks DLPack, such as a PyTorch tensor, on the device it is on."""
+    if isinstance(data, Variable | np.ndarray):
+        return tensor(data)
     with x64():
-        return tensor(jnp.from_dlpack(data))
+        try:
+            copy = jnp.array(jnp.from_dlpack(data))
+        except jax.errors.JaxRuntimeError:  # JAX takes only compact strides
+            return tensor(np.from_dlpack(data))
+    return tensor(copy.block_until_ready())  # the owner may write as soon as this returns
 
 
 def _full(value: Any, *, shape: tuple[int, ...], dtype: Any) -> jax.Array:
-    return jnp.full(shape, value, dtype)
+    return broadcast_to(jnp.asarray(value, dtype), shape=shape)
 
 
 def full(
@@ -75,17 +82,17 @@ def full(
 
 
 def zeros(
-    *shape: Shape, dtype: DTypeLike = float32, device: DeviceLike = None, requires_grad: bool = False
+    *shape: Shape, dtype: DTypeLike | None = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
     """A tensor of zeros: `zeros(2, 3)` or `zeros((2, 3))`."""
-    return full(as_shape("zeros", shape), 0, dtype, device, requires_grad)
+    return full(as_shape("zeros", shape), 0.0, dtype, device, requires_grad)
 
 
 def ones(
-    *shape: Shape, dtype: DTypeLike = float32, device: DeviceLike = None, requires_grad: bool = False
+    *shape: Shape, dtype: DTypeLike | None = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
     """A tensor of ones: `ones(2, 3)` or `ones((2, 3))`."""
-    return full(as_shape("ones", shape), 1, dtype, device, requires_grad)
+    return full(as_shape("ones", shape), 1.0, dtype, device, requires_grad)
 
 
 def like(x: TensorLike, dtype: DTypeLike | None, device: DeviceLike) -> tuple[Any, DTypeLike, DeviceLike]:
@@ -126,13 +133,13 @@ def ones_like(
 def eye(
     n: int,
     m: int | None = None,
-    dtype: DTypeLike = float32,
+    dtype: DTypeLike | None = None,
     device: DeviceLike = None,
     requires_grad: bool = False,
 ) -> Tensor:
     """An (n, m) matrix with ones on its diagonal."""
     rows, columns = as_shape("eye", (n, n if m is None else m))
-    return finish(apply(jnp.eye, N=rows, M=columns, dtype=as_dtype(dtype)), device, requires_grad)
+    return finish(apply(jnp.eye, N=rows, M=columns, dtype=dtype_or(float32, dtype)), device, requires_grad)
 
 
 def arange(
@@ -146,21 +153,20 @@ def arange(
     """Values from `start` up to but not including `stop`; `arange(n)` starts at 0."""
     if step == 0:
         raise ValueError("arange: step must not be 0.")
-    values = np.arange(*((0, start) if stop is None else (start, stop)), step)
+    bounds = (0, start, step) if stop is None else (start, stop, step)
+    values = np.arange(*(np.asarray(bound).item() for bound in bounds))
     default = int32 if values.dtype.kind == "i" else float32
-    return tensor(
-        host_array(values, default if dtype is None else as_dtype(dtype)), None, device, requires_grad
-    )
+    return tensor(values, dtype_or(default, dtype), device, requires_grad)
 
 
 def linspace(
     start: float,
     stop: float,
     num: int,
-    dtype: DTypeLike = float32,
+    dtype: DTypeLike | None = None,
     device: DeviceLike = None,
     requires_grad: bool = False,
 ) -> Tensor:
     """`num` evenly spaced values from `start` to `stop`, inclusive."""
     values = np.linspace(float(start), float(stop), as_int("linspace", "num", num, 0))
-    return tensor(values, dtype, device, requires_grad)
+    return tensor(values, dtype_or(float32, dtype), device, requires_grad)

@@ -18,6 +18,8 @@ from .arguments import as_array, checked_indices, numpy_keywords
 if TYPE_CHECKING:
     from ..tensors import Tensor
 
+_COMPARISONS = (jnp.equal, jnp.not_equal, jnp.less, jnp.less_equal, jnp.greater, jnp.greater_equal)
+
 
 def _mixed(kernel: Callable[..., Any], *operands: Any) -> Tensor:
     """Apply a kernel whose Python ints take the dtype of the other operands, and so must fit it."""
@@ -29,34 +31,34 @@ def _mixed(kernel: Callable[..., Any], *operands: Any) -> Tensor:
 
 
 def _fitted(kernel: Callable[..., Any], number: int, dtypes: list[Any]) -> Any:
-    if kernel is jnp.true_divide or builtins.any(dtype in FLOATS for dtype in dtypes):
+    if kernel is kernels.divide or builtins.any(dtype in FLOATS for dtype in dtypes):
         return float(number)
     dtype = np.result_type(*dtypes) if dtypes else np.dtype(np.int32)
-    if not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
-        raise OverflowError(
-            f"{kernel.__name__}: {number} does not fit in {dtype}. Widen the tensor with astype."
-        )
-    return np.array(number, dtype)
+    if np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+        return np.array(number, dtype)
+    if kernel in _COMPARISONS:  # it lies beyond every value, as infinity does
+        return np.inf if number > 0 else -np.inf
+    raise OverflowError(f"{kernel.__name__}: {number} does not fit in {dtype}. Widen the tensor with astype.")
 
 
 def add(a: TensorLike, b: TensorLike) -> Tensor:
     """a + b."""
-    return _mixed(jnp.add, a, b)
+    return _mixed(kernels.add, a, b)
 
 
 def subtract(a: TensorLike, b: TensorLike) -> Tensor:
     """a - b."""
-    return _mixed(jnp.subtract, a, b)
+    return _mixed(kernels.subtract, a, b)
 
 
 def multiply(a: TensorLike, b: TensorLike) -> Tensor:
     """a * b."""
-    return _mixed(jnp.multiply, a, b)
+    return _mixed(kernels.multiply, a, b)
 
 
 def divide(a: TensorLike, b: TensorLike) -> Tensor:
     """a / b. Integers give floats."""
-    return _mixed(jnp.true_divide, a, b)
+    return _mixed(kernels.divide, a, b)
 
 
 def floor_divide(a: TensorLike, b: TensorLike) -> Tensor:
@@ -69,27 +71,31 @@ def remainder(a: TensorLike, b: TensorLike) -> Tensor:
     return _mixed(jnp.remainder, a, _divisor("remainder", a, b))
 
 
+def _is_float(x: TensorLike) -> bool:
+    return not isinstance(x, int) and as_array(x).dtype in FLOATS
+
+
 def _divisor(name: str, a: TensorLike, b: TensorLike) -> TensorLike:
     """XLA answers an integer division by zero with an arbitrary number."""
-    if as_array(a).dtype not in FLOATS and as_array(b).dtype not in FLOATS:
-        signs = builtins.abs(np.sign(b)) if isinstance(b, int | np.ndarray) else abs(sign(b))
-        checked_indices(name, "divisors", signs, Range(1, 2, f"{name}: integer division by {{}}."))
+    if not _is_float(a) and not _is_float(b):
+        nonzero = ((np.asarray(b) if isinstance(b, int) else as_array(b)) != 0).astype(np.int32)
+        checked_indices(name, "divisors", nonzero, Range(1, 2, f"{name}: integer division by {{}}."))
     return b
 
 
 def maximum(a: TensorLike, b: TensorLike) -> Tensor:
     """The larger of each pair. NaN wins, and a tie shares the gradient."""
-    return _mixed(jnp.maximum, a, b)
+    return _mixed(kernels.maximum, a, b)
 
 
 def minimum(a: TensorLike, b: TensorLike) -> Tensor:
     """The smaller of each pair. NaN wins, and a tie shares the gradient."""
-    return _mixed(jnp.minimum, a, b)
+    return _mixed(kernels.minimum, a, b)
 
 
 def pow(base: TensorLike, exponent: TensorLike) -> Tensor:
     """base ** exponent."""
-    if as_array(base).dtype not in FLOATS and as_array(exponent).dtype in INTEGERS:
+    if not _is_float(base) and as_array(exponent).dtype in INTEGERS:
         message = "pow: an integer to the power {} is not an integer. Convert the base with .float()."
         checked_indices("pow", "exponents", exponent, Range(0, 2**31 - 1, message))
     if type(exponent) is int and -4 <= exponent <= 4:  # repeated multiplication is exact and quick

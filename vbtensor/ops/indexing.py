@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.dispatch import TensorLike, apply
-from ..core.dtypes import DTypeLike, as_dtype, bool_, float32
+from ..core.dtypes import DTypeLike, bool_, float32
 from ..core.faults import Range
 from ..core.tracing import is_traced
 from ..core.variable import Variable
 from ..kernels import indexing as kernels
 from ..kernels.indexing import ARRAY, Selection
-from .arguments import as_array, as_int, as_view, cast, checked_indices, numpy_keywords, one_axis
+from .arguments import as_array, as_int, as_view, cast, checked_indices, dtype_or, numpy_keywords, one_axis
 from .shapes import reshape
 
 if TYPE_CHECKING:
@@ -53,22 +53,27 @@ def take_along_axis(x: TensorLike, indices: TensorLike, axis: int = -1) -> Tenso
     """Pick values along an axis by `indices`, which has x's rank. PyTorch calls it `gather`."""
     array = as_array(x)
     axis = one_axis("take_along_axis", axis, array.shape)
+    if len(shape := as_array(indices).shape) != array.ndim:
+        raise ValueError(
+            f"take_along_axis: indices {shape} must have as many axes as x {array.shape}. To pick one value "
+            "from each row, write indices[:, None]."
+        )
     indices = _in_bounds("take_along_axis", indices, axis, array.shape)
     return apply(kernels.take_along_axis, array, indices, axis=axis)
 
 
-def one_hot(indices: TensorLike, num_classes: int, dtype: DTypeLike = float32) -> Tensor:
-    """A new last axis of length `num_classes`, with 1 at each index and 0 elsewhere."""
+def one_hot(indices: TensorLike, num_classes: int, dtype: DTypeLike | None = None) -> Tensor:
+    """A new last axis of length `num_classes`, with 1 at each index and 0 elsewhere; float32 by default."""
     classes = as_int("one_hot", "num_classes", num_classes, 1)
     valid = Range(
         0, classes, f"one_hot: index {{}} is out of range for {classes} classes (0 to {classes - 1})."
     )
     indices = checked_indices("one_hot", "indices", indices, valid)
-    return apply(kernels.one_hot, indices, classes=classes, dtype=as_dtype(dtype))
+    return apply(kernels.one_hot, indices, classes=classes, dtype=dtype_or(float32, dtype))
 
 
 def _out_of_range(name: str, axis: int, shape: tuple[int, ...]) -> str:
-    return f"{name}: index {{}} is out of range for axis {axis} of shape {shape}, which has length {shape[axis]}."
+    return f"{name}: index {{}} is out of range for axis {axis}, of length {shape[axis]}, in shape {shape}."
 
 
 def _in_bounds(name: str, indices: TensorLike, axis: int, shape: tuple[int, ...]) -> Any:
@@ -107,8 +112,8 @@ def _parse(shape: tuple[int, ...], index: Any) -> tuple[list[Any], Selection]:
         if item is None or item is Ellipsis:
             pattern.append(item)
         elif isinstance(item, slice):
-            if (item.start, item.stop) == (None, None):
-                pattern.append((item.step,))
+            if item.start is None and item.stop is None:  # the length may be symbolic, under `jax.export`
+                pattern.append((item.indices(0)[2],))
             else:
                 chosen = range(*item.indices(shape[axis]))
                 low, high = sorted((chosen[0], chosen[-1])) if chosen else (0, -1)

@@ -23,8 +23,9 @@ def require_writable(name: str, x: Variable) -> None:
     live = x._writable()
     if live._view:
         raise RuntimeError(
-            f"{name}: indexing, reshape, T and detach give copies, so this write would not reach the tensor it "
-            "came from. Write to that tensor (x[0] = 0, under vb.no_grad() for a parameter), or clone() first."
+            f"{name}: indexing, reshape, T and detach give copies, so this write would not reach the "
+            "tensor it came from. Write to that tensor (x[0] = 0, under vb.no_grad() for a parameter), or "
+            "clone() first."
         )
     if context.grad and live._requires_grad and live._edge is None:
         raise RuntimeError(

@@ -32,8 +32,8 @@ def linear(x: TensorLike, weight: TensorLike, bias: TensorLike | None = None) ->
     inputs, matrix, offset = as_array(x), as_array(weight), None if bias is None else as_array(bias)
     if matrix.ndim != 2 or inputs.shape[-1:] != matrix.shape[:1]:
         raise ValueError(
-            f"linear: x is {inputs.shape} and the weight, which is (in, out), is {matrix.shape}. The last axis "
-            "of x must have length `in`: change the layer's in_features, or flatten x first."
+            f"linear: x is {inputs.shape} and the weight, which is (in, out), is {matrix.shape}. The last "
+            "axis of x must have length `in`: change the layer's in_features, or flatten x first."
         )
     if offset is not None and offset.shape != matrix.shape[1:]:
         raise ValueError(f"linear: the bias is {offset.shape}, but the weight has {matrix.shape[1]} outputs.")

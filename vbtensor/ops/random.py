@@ -17,7 +17,7 @@ from ..core.dtypes import FLOATS, INTEGERS, DTypeLike, as_dtype, float32, int32
 from ..core.faults import Range
 from ..core.tracing import is_traced
 from ..core.variable import Variable
-from .arguments import Shape, as_array, as_int, as_shape, checked_indices
+from .arguments import Shape, as_array, as_int, as_shape, checked_indices, dtype_or
 from .creation import finish, like, tensor
 from .placement import clone, snapshot
 
@@ -63,7 +63,7 @@ def set_rng_state(state: TensorLike) -> None:
 
 def rng(key: jax.Array | int) -> Mode:
     """Draw from a JAX key, or from a seed, in a `with` block. Inside a JAX transform this is the only way."""
-    if isinstance(key, int):
+    if isinstance(key, int | np.integer):
         return Mode(key=_Key._new(_key_data(key)))
     data = jax.random.key_data(key)
     if data.shape != (2,):
@@ -90,7 +90,7 @@ def next_key() -> Tensor:
         key = np.asarray(key)  # a compiled step tied it to a device, and the next user may be elsewhere
     state, fresh = apply(_split, key)
     generator._write(state._read())
-    return fresh  # type: ignore[no-any-return]
+    return fresh
 
 
 def _draw(key: jax.Array, *, sampler: Any, shape: tuple[int, ...], dtype: Any) -> jax.Array:
@@ -99,22 +99,22 @@ def _draw(key: jax.Array, *, sampler: Any, shape: tuple[int, ...], dtype: Any) -
     return flat.reshape(shape)
 
 
-def _floats(name: str, sampler: Any, shape: Any, dtype: DTypeLike, device: DeviceLike, grad: bool) -> Tensor:
-    sizes, dtype = as_shape(name, shape), as_dtype(dtype)
+def _floats(name: str, sampler: Any, shape: Any, dtype: Any, device: DeviceLike, grad: bool) -> Tensor:
+    sizes, dtype = as_shape(name, shape), dtype_or(float32, dtype)
     if dtype not in FLOATS:
         raise TypeError(f"{name}: dtype must be a float, got {dtype}. For integers, use vb.randint.")
     return finish(apply(_draw, next_key(), sampler=sampler, shape=sizes, dtype=dtype), device, grad)
 
 
 def rand(
-    *shape: Shape, dtype: DTypeLike = float32, device: DeviceLike = None, requires_grad: bool = False
+    *shape: Shape, dtype: DTypeLike | None = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
     """Uniform samples from [0, 1)."""
     return _floats("rand", jax.random.uniform, shape, dtype, device, requires_grad)
 
 
 def randn(
-    *shape: Shape, dtype: DTypeLike = float32, device: DeviceLike = None, requires_grad: bool = False
+    *shape: Shape, dtype: DTypeLike | None = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
     """Samples from the standard normal distribution."""
     return _floats("randn", _normal, shape, dtype, device, requires_grad)
@@ -141,30 +141,35 @@ def randn_like(
     return randn(shape, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
-def _randint(key: jax.Array, low: Any, high: Any, *, shape: tuple[int, ...], dtype: Any) -> jax.Array:
-    return jax.random.randint(_typed(key), shape, low, high, dtype)
+def _randint(key: jax.Array, low: Any, last: Any, *, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+    """`low` plus 0 to `last`, in unsigned arithmetic that wraps round to the signed answer."""
+    bits = _draw(key, sampler=jax.random.bits, shape=shape, dtype=last.dtype)
+    return (low + jnp.where(bits <= last, bits, bits % (last + 1))).astype(dtype)
 
 
 def randint(
     low: int,
     high: Shape | None = None,
     size: Shape | None = None,
-    dtype: DTypeLike = int32,
+    dtype: DTypeLike | None = None,
     device: DeviceLike = None,
 ) -> Tensor:
-    """Uniform integers from [low, high): `randint(low, high, size)` or `randint(high, size)`."""
+    """Uniform int32 from [low, high): `randint(low, high, size)` or `randint(high, size)`."""
     bounds: Any = (low, high)
     if high is None or (size is None and isinstance(high, tuple | list)):
         bounds, size = (0, low), high if size is None else size
     if size is None:
         raise TypeError("randint: give a size, as in vb.randint(0, 10, (3,)), or () for one number.")
     first, stop = (as_int("randint", "a bound", bound) for bound in bounds)
-    dtype, sizes = as_dtype(dtype), as_shape("randint", [size])
+    dtype, sizes = dtype_or(int32, dtype), as_shape("randint", [size])
     if dtype not in INTEGERS or not np.iinfo(dtype).min <= first < stop <= np.iinfo(dtype).max + 1:
         raise ValueError(
             f"randint: [{first}, {stop}) must be a non-empty range of integers that fit {dtype}."
         )
-    return finish(apply(_randint, next_key(), first, stop, shape=sizes, dtype=dtype), device, False)
+    # A remainder of 32 random bits, as in `jax.random.randint`, would favour the low end of a wide range.
+    bits = 32 if stop - first <= 2**12 and dtype.itemsize <= 4 else 64
+    operands = (np.array(n % 2**bits, f"uint{bits}") for n in (first, stop - first - 1))
+    return finish(apply(_randint, next_key(), *operands, shape=sizes, dtype=dtype), device, False)
 
 
 def _randperm(key: jax.Array, *, n: int) -> jax.Array:
@@ -186,10 +191,12 @@ def _fewest_choices(weights: jax.Array) -> jax.Array:
 def _multinomial(key: jax.Array, weights: jax.Array, *, count: int, replacement: bool) -> jax.Array:
     weights = weights.astype(jnp.promote_types(weights.dtype, jnp.float32))
     if replacement and count > 1:  # by the distribution function, which needs no (count, choices) array
-        totals = jnp.cumsum(weights, -1)
+        totals = jnp.cumsum(weights / weights.max(-1, keepdims=True), -1)
+        # XLA adds in a tree, so rounding could give a weight of 0 a step of its own.
+        totals = jax.lax.cummax(jnp.where(weights > 0, totals, 0), weights.ndim - 1)
         draws = 1 - jax.random.uniform(_typed(key), (*weights.shape[:-1], count), weights.dtype)
         search = jnp.vectorize(jnp.searchsorted, signature="(n),(k)->(k)")
-        return search(totals, draws * totals[..., -1:]).astype(jnp.int32)  # type: ignore[no-any-return]
+        return search(totals, draws * totals[..., -1:]).astype(jnp.int32)
     scores = jnp.log(weights) + jax.random.gumbel(_typed(key), weights.shape, weights.dtype)
     return jax.lax.top_k(scores, count)[1].astype(jnp.int32)
 
@@ -217,7 +224,7 @@ def _dropout(x: jax.Array, key: jax.Array, p: Any) -> jax.Array:
 
 
 def _outside_unit(p: Any) -> jax.Array:
-    return (~((p >= 0) & (p <= 1))).astype(jnp.int32)  # type: ignore[no-any-return]
+    return (~((p >= 0) & (p <= 1))).astype(jnp.int32)
 
 
 def dropout(x: TensorLike, p: float = 0.5, training: bool = True) -> Tensor:
@@ -241,10 +248,12 @@ def sample(distribution: str, shape: Shape, dtype: DTypeLike, shift: float, scal
     Eagerly NumPy draws them, seeded from the key: XLA would compile a generator for every weight's shape,
     which takes seconds for a large model. So a traced call gives other numbers, of the same distribution.
     """
+    if as_dtype(dtype) not in FLOATS:
+        raise TypeError(f"{distribution}_: only a float tensor can be filled, and this is {as_dtype(dtype)}.")
     key, sizes = next_key(), as_shape(distribution, [shape])
     if is_traced(key._read()):
         sampler = jax.random.uniform if distribution == "uniform" else _normal
-        return apply(_draw, key, sampler=sampler, shape=sizes, dtype=as_dtype(dtype)) * scale + shift  # type: ignore[no-any-return]
+        return apply(_draw, key, sampler=sampler, shape=sizes, dtype=as_dtype(dtype)) * scale + shift
     generator = np.random.default_rng(key.numpy())
     draw = generator.random if distribution == "uniform" else generator.standard_normal
     return tensor(draw(sizes, np.float64 if dtype == np.float64 else np.float32) * scale + shift, dtype)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 
 from ..core.dispatch import TensorLike, apply
+from ..core.dtypes import FLOATS, INTEGERS, int64
 from ..kernels import reductions as kernels
-from .arguments import Axis, as_array, as_int, axes, numpy_keywords, one_axis
+from .arguments import Axis, as_array, as_int, axes, cast, numpy_keywords, one_axis
 from .shapes import reshape
 
 if TYPE_CHECKING:
@@ -26,8 +28,19 @@ def _along(kernel: Callable[..., Any], x: TensorLike, axis: int, **options: Any)
     return apply(kernel, array, axis=one_axis(kernel.__name__, axis, array.shape), **options)
 
 
+def _roomy(name: str, x: TensorLike, axis: Axis) -> Any:
+    """x, as int64 if it holds so many small integers that their sum might not fit int32."""
+    array = as_array(x)
+    if array.dtype not in INTEGERS or array.dtype.itemsize >= 4:
+        return array
+    count = math.prod(array.shape[i] for i in axes(name, axis, array.shape))
+    return cast(array, int64) if count * 256**array.dtype.itemsize > 2**31 else array
+
+
 def _nonempty(name: str, x: TensorLike, axis: Axis) -> Any:
-    if isinstance(axis, float) or getattr(axis, "ndim", 0):
+    if name in ("max", "min") and (
+        getattr(axis, "ndim", 0) or getattr(axis, "dtype", None) in FLOATS or isinstance(axis, float)
+    ):
         raise TypeError(
             f"{name}: the second argument is an axis. To compare two tensors, write vb.{name}imum."
         )
@@ -39,13 +52,16 @@ def _nonempty(name: str, x: TensorLike, axis: Axis) -> Any:
 
 @numpy_keywords
 def sum(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """The sum. Half-precision floats add up in float32; bools and small integers give int32."""
-    return _reduce(kernels.sum, x, axis, keepdims)
+    """The sum. Half-precision floats add up in float32.
+
+    Bools and small integers give int32, or int64 if there are enough of them to overflow that.
+    """
+    return _reduce(kernels.sum, _roomy("sum", x, axis), axis, keepdims)
 
 
 @numpy_keywords
 def mean(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """The mean. Integers and bools give float32."""
+    """The mean. Integers and bools give float32, and 64-bit integers float64."""
     return _reduce(kernels.mean, x, axis, keepdims)
 
 
@@ -126,7 +142,8 @@ def all(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
 @numpy_keywords
 def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
     """Running sums along an axis, or over the flattened tensor."""
-    return _along(kernels.cumsum, reshape(x, -1) if axis is None else x, axis or 0)
+    array = _roomy("cumsum", x, axis)
+    return _along(kernels.cumsum, reshape(array, -1) if axis is None else array, 0 if axis is None else axis)
 
 
 @numpy_keywords

@@ -12,7 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..core.dispatch import TensorLike, apply
-from .arguments import Axis, Shape, as_array, as_int, as_shape, as_view, axes, numpy_keywords, one_axis
+from ..core.dtypes import INTEGERS
+from ..kernels import elementwise
+from .arguments import Axis, Shape, as_array, as_int, as_shape, as_view, axes, cast, numpy_keywords, one_axis
 
 if TYPE_CHECKING:
     from ..tensors import Tensor
@@ -88,7 +90,7 @@ def expand_dims(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
 
 def broadcast_to(x: TensorLike, *shape: Shape) -> Tensor:
     """x repeated along its axes of length 1, and along new leading ones, to fill `shape`."""
-    return as_view(apply(jnp.broadcast_to, x, shape=as_shape("broadcast_to", shape)))
+    return as_view(apply(elementwise.broadcast_to, as_array(x), shape=as_shape("broadcast_to", shape)))
 
 
 def _parts(name: str, tensors: Sequence[TensorLike]) -> list[Any]:
@@ -116,7 +118,11 @@ def concat(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
 def stack(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
     parts = _parts("stack", tensors)
-    return apply(_stack, *parts, axis=one_axis("stack", axis, parts[0].shape, extra=1))
+    axis = one_axis("stack", axis, parts[0].shape, extra=1)
+    # A Python float stays one, so that it takes the dtype of the tensors beside it.
+    return apply(
+        _stack, *(x if type(x) is float else p for x, p in zip(tensors, parts, strict=True)), axis=axis
+    )
 
 
 def _split(x: jax.Array, *, sizes: tuple[int, ...], axis: int) -> tuple[jax.Array, ...]:
@@ -154,24 +160,26 @@ def _pad(x: jax.Array, value: Any, *, widths: tuple[tuple[int, int], ...], mode:
 
 
 def pad(
-    x: TensorLike, pad_width: int | Sequence[Sequence[int]], mode: str = "constant", value: float = 0
+    x: TensorLike, pad_width: Shape | Sequence[Sequence[int]], mode: str = "constant", value: float = 0
 ) -> Tensor:
     """Pad every axis by one int, or each by its own (before, after), first axis first.
 
     `mode` is "constant" (with `value`), "edge", "reflect", "symmetric" or "wrap".
     """
     array = as_array(x)
-    if np.shape(pad_width) not in ((), (array.ndim, 2)):
+    given = np.array(pad_width, object).shape
+    if given not in ((), (array.ndim, 2)) and (given, array.ndim) != ((2,), 1):
+        example = [(0, 0)] * (array.ndim - 1) + [(1, 1)]
         raise ValueError(
             f"pad: NumPy and PyTorch read {pad_width} differently. Give an int, or one (before, after) pair "
-            f"for each of the {array.ndim} axes of shape {array.shape}, such as {[(0, 0)] * (array.ndim - 1) + [(1, 1)]}."
+            f"for each of the {array.ndim} axes of shape {array.shape}, such as {example}."
         )
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise ValueError(
             f'pad: mode must be "constant", "edge", "reflect", "symmetric" or "wrap", got {mode!r}.'
         )
     widths = tuple(as_shape("pad", pair) for pair in np.broadcast_to(pad_width, (array.ndim, 2)).tolist())
-    return apply(_pad, array, value, widths=widths, mode=mode)
+    return apply(_pad, array, cast(value, array.dtype), widths=widths, mode=mode)
 
 
 @numpy_keywords
@@ -184,8 +192,10 @@ def flip(x: TensorLike, axis: Axis = None) -> Tensor:
 @numpy_keywords
 def roll(x: TensorLike, shift: int | Sequence[int], axis: Axis = None) -> Tensor:
     """Shift cyclically along the axes, or through the flattened tensor."""
-    array = as_array(x)
-    return apply(jnp.roll, array, shift, axis=None if axis is None else axes("roll", axis, array.shape))
+    array, shifts = as_array(x), as_array(shift)
+    if shifts.dtype not in INTEGERS:
+        raise TypeError(f"roll: shift must be an int, or one for each axis, got {shift!r}.")
+    return apply(jnp.roll, array, shifts, axis=None if axis is None else axes("roll", axis, array.shape))
 
 
 @numpy_keywords
