@@ -13,13 +13,21 @@ if sys.platform != "win32":
     import fcntl
 
 
-@contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a draft to write; when the block ends without an error, it replaces `path` durably."""
+def prepare_target(path: str | os.PathLike[str]) -> Path:
+    """The file that writing to `path` replaces, with its folder made."""
     target = Path(path).expanduser().resolve()  # write through a link, not over it
     if target.exists() and not target.is_file():
         raise OSError(f"cannot write {path}: it is a folder or a device. Give the name of a file.")
     target.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(target.parent, os.W_OK):
+        raise PermissionError(f"cannot write {path}: its folder is read-only. Choose another.")
+    return target
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a draft to write; when the block ends without an error, it replaces `path` durably."""
+    target = prepare_target(path)
     prefix = f".{target.name[:50]}."
     _remove_abandoned(target.parent, prefix)
     # A folder, because some writers make temporary files of their own beside the one they are given.

@@ -1,205 +1,295 @@
-"""Optimizers. All their state is made in the constructor and lives on the device, so a step compiles whole."""
+"""Optimizers: any optax transform, and AdamW, Adam and SGD by PyTorch's formulas."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 import vbtensor as vb
-from vbtensor.core.dispatch import apply
+from vbtensor.core import faults
+from vbtensor.core.context import context
+from vbtensor.core.dtypes import FLOATS
 from vbtensor.core.stateful import Stateful, followers
 from vbtensor.kernels.adamw import adamw
 from vbtensor.module import clear_grad
+from vbtensor.ops.placement import snapshot
 
-Params = Iterable[vb.Tensor] | Iterable[Mapping[str, Any]]
+from .formula_group import Formula, FormulaGroup
+from .optax_group import OptaxGroup
+from .param_groups import ParamGroup
 
-
-class ParamGroup(Stateful):
-    """Parameters that share settings, read and written like a dict. `lr` is a tensor underneath."""
-
-    def __init__(self, params: list[vb.Tensor], slots: int, lr: float, **options: Any) -> None:
-        self.params, self.options = params, options
-        self.state = [
-            [vb.zeros_like(p, jnp.promote_types(p.dtype, vb.float32)) for p in params] for _ in range(slots)
-        ]
-        self.steps = vb.zeros(len(params), dtype=vb.int32)  # one each, since some are unfrozen late
-        self.rate = vb.tensor(lr, vb.float64 if any(p.dtype == vb.float64 for p in params) else vb.float32)
-
-    def __getitem__(self, key: str) -> Any:
-        return self.params if key == "params" else self.rate.item() if key == "lr" else self.options[key]
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        if key == "lr":
-            self.rate.copy_(value)
-        else:
-            self.options = self.options | {key: value}
+Params = (
+    Iterable[vb.Tensor]
+    | Iterable[tuple[str, vb.Tensor]]
+    | Mapping[str, vb.Tensor]
+    | Iterable[Mapping[str, Any]]
+)
+LearningRate = float | Callable[[Any], Any]
 
 
 class Optimizer(Stateful):
-    """The base of the optimizers."""
+    """Update `params` from their `grad` with an optax `transform`. Also the base of the other optimizers.
 
-    _slots = 0
+    `params` is `model.parameters()`, `model.named_parameters()`, or a list of groups such as
+    `{"params": ..., "transform": ...}`. The transform sees a group as a dict from name to array; without
+    names, the keys are `"0"`, `"1"` and so on. All state is made here and lives on the parameters' device.
+    """
 
-    def __init__(self, params: Params, **defaults: Any) -> None:
+    _formula: Formula | None = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        self.param_groups = []
+        followers.add(self)  # here, so that a copy follows its parameters too
+        return self
+
+    param_groups: list[ParamGroup]
+
+    def __init__(self, params: Params, transform: Any) -> None:
+        self._start(params, transform=transform)
+
+    def _start(self, params: Params, **defaults: Any) -> None:
         self.defaults = defaults
-        self.param_groups: list[ParamGroup] = []
-        given: list[Any] = list(params)
+        given = self._listed(params)
         for group in given if given and isinstance(given[0], Mapping) else [{"params": given}]:
             self.add_param_group(group)
-        followers.add(self)
+        if not any(group["params"] for group in self.param_groups):
+            raise self._no_parameters()
+
+    def _no_parameters(self) -> ValueError:
+        return ValueError(
+            f"{type(self).__name__} was given no parameters. A generator is used up after one pass, so call "
+            "model.parameters() again; a module's own weights must be vb.Parameter."
+        )
+
+    def _listed(self, params: Any) -> list[Any]:
+        if isinstance(params, vb.Module | vb.Tensor | set) or not isinstance(params, Iterable):
+            raise TypeError(
+                f"{type(self).__name__}: params is a {type(params).__name__}. Pass model.parameters(), or a "
+                "list of tensors."
+            )
+        listed = list(params.items() if isinstance(params, Mapping) else params)
+        if not listed and isinstance(params, Iterator):
+            raise self._no_parameters()
+        return listed
 
     def add_param_group(self, group: Mapping[str, Any]) -> None:
-        """Add parameters with settings of their own."""
-        settings = self.defaults | dict(group)
-        params = list({id(p): p for p in settings.pop("params")}.values())
-        self.param_groups.append(ParamGroup(params, self._slots, **settings))
+        """Add `group["params"]`. The group's other keys replace the optimizer's settings for them."""
+        me = type(self).__name__
+        if not isinstance(group, Mapping) or "params" not in group:
+            raise TypeError(f'{me}: a group is a dict such as {{"params": layer.parameters(), "lr": 0.01}}.')
+        settings = dict(group)
+        given = settings.pop("params")
+        params = self._named([given] if isinstance(given, vb.Tensor) else self._listed(given))
+        made: ParamGroup
+        if self._formula is not None:
+            made = FormulaGroup(params, self._formula, self.defaults, settings)
+        elif settings.keys() <= {"transform"}:
+            made = OptaxGroup(params, (self.defaults | settings)["transform"])
+        else:
+            raise ValueError(f'{me}: a group sets {list(settings)}, but can only have its own "transform".')
+        self.param_groups.append(made)
+
+    def _named(self, given: list[Any]) -> dict[str, vb.Tensor]:
+        """Each tensor once, by its given name or else its position."""
+        me, seen, params = type(self).__name__, set(), dict[str, vb.Tensor]()
+        taken = {id(p) for group in self.param_groups for p in group["params"]}
+        for item in given:
+            name, p = item if isinstance(item, tuple) and len(item) == 2 else (str(len(params)), item)
+            if not isinstance(name, str) or not isinstance(p, vb.Tensor) or p.dtype not in FLOATS:
+                raise TypeError(
+                    f"{me}: a parameter must be a float tensor, got {item!r:.80}. To join two models, write "
+                    "[*a.parameters(), *b.parameters()]."
+                )
+            if not p.is_leaf or p._view:
+                raise ValueError(
+                    f"{me}: parameter {name} is the result of an op, so an update would not reach its source. "
+                    "Wrap it in vb.Parameter(...)."
+                )
+            if id(p) in taken:
+                raise ValueError(f"{me}: parameter {name}, {p.shape}, is in another group. Keep it in one.")
+            if id(p) not in seen:
+                if name in params:
+                    raise ValueError(f"{me}: two parameters are named {name}. Put them in separate groups.")
+                seen.add(id(p))
+                params[name] = p
+        return params
 
     @property
     def lr(self) -> Any:
-        """The learning rate of the first group. Setting it sets every group's, with no retrace."""
-        return self.param_groups[0]["lr"]
+        """The first group's learning rate for the next step: a float, or under `vb.jit` a tensor.
+
+        Setting it sets every group's. A new number does not make a compiled step trace again.
+        """
+        try:
+            return self.param_groups[0]["lr"]
+        except KeyError as error:
+            raise AttributeError(*error.args) from None
 
     @lr.setter
-    def lr(self, value: float) -> None:
+    def lr(self, value: LearningRate | vb.Tensor) -> None:
         for group in self.param_groups:
             group["lr"] = value
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the gradients, or fill them with zeros."""
         for group in self.param_groups:
-            for parameter in group.params:
+            for parameter in group["params"]:
                 clear_grad(parameter, set_to_none)
 
     @vb.no_grad
-    def step(self) -> None:
-        """Update every parameter that has a gradient."""
-        for group in self.param_groups:
-            active = tuple(i for i, p in enumerate(group.params) if p.grad is not None)
-            written = [column[i] for column in (group.params, *group.state) for i in active]
-            gradients = [group.params[i].grad for i in active]
-            settings = tuple(group.options.items())
-            results = apply(
-                _step,
-                group.rate,
-                group.steps,
-                *gradients,
-                *written,
-                rule=self._rule,
-                active=active,
-                settings=settings,
+    def step(self, **extra: Any) -> None:
+        """Update every parameter that has a gradient. The others, and their state, are left alone.
+
+        `extra` holds tensors or numbers for an optax transform that takes them, such as `value=loss`.
+        """
+        groups = self.param_groups
+        if all(p.grad is None for group in groups for p in group["params"]):
+            raise RuntimeError(
+                f"{type(self).__name__}.step: none of its parameters has a gradient. Call loss.backward() "
+                "before step() and zero_grad() after it, and check that the loss depends on these parameters "
+                "and that they are not frozen."
             )
-            for tensor, result in zip([group.steps, *written], results, strict=True):
-                tensor._write(result._read())
+        # All are worked out before any is written, so that an error in one group changes none.
+        for tensor, value in [write for group in groups for write in group._update(extra)]:
+            tensor._write(value._read())
 
-    @staticmethod
-    def _rule(*arrays: Any, **settings: Any) -> Any:
-        raise NotImplementedError
+    @property
+    def _kind(self) -> str:
+        return "optax" if self._formula is None else self._formula.name
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot of each group's settings and state. Schedules and transforms are code, and not in it."""
+        faults.settle()
+        groups = [
+            {**group._settings(), "state": {name: snapshot(x) for name, x in group._members.state.items()}}
+            for group in self.param_groups
+        ]
+        return {"kind": self._kind, "param_groups": groups}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take the settings and state that `state_dict` gave. An error changes nothing."""
+        try:
+            if state.get("kind") != self._kind:
+                raise ValueError(
+                    f"the state is that of {state.get('kind', 'no optimizer')}, not {self._kind}"
+                )
+            if (count := len(state["param_groups"])) != len(self.param_groups):
+                raise ValueError(f"the state has {count} parameter groups, not {len(self.param_groups)}")
+            loads = [
+                group._loader(saved)
+                for group, saved in zip(self.param_groups, state["param_groups"], strict=True)
+            ]
+        except ValueError as error:
+            raise ValueError(
+                f"{type(self).__name__}.load_state_dict changed nothing: {error}. Build the optimizer as it was."
+            ) from None
+        for load in loads:
+            load()
+
+    def _parameters_moved(self) -> None:
+        if context.capture is None:
+            for group in self.param_groups:
+                group._follow_parameters()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.param_groups})"
 
 
-def _step(rate: Any, steps: Any, *arrays: Any, rule: Any, active: tuple[int, ...], settings: Any) -> Any:
-    steps = steps + np.isin(np.arange(len(steps)), active).astype(np.int32)
-    count = steps.astype(rate.dtype)
-    rows = [rule(rate, count, i, *arrays[k :: len(active)], **dict(settings)) for k, i in enumerate(active)]
-    return steps, *(array for column in zip(*rows, strict=True) for array in column)
+def _adamw(
+    rate: Any, counts: Any, i: int, *arrays: Any, betas: tuple[float, float], eps: float, weight_decay: float
+) -> tuple[jax.Array, ...]:
+    # 1 - beta**count, through expm1: in float32 the plain form loses three digits for beta = 0.999.
+    first, second = (-jnp.expm1(counts * (math.log(beta) if beta else -math.inf))[i] for beta in betas)
+    p, g, m, v = arrays
+    return adamw(p, g, m, v, rate, *betas, eps, first, second, weight_decay)
+
+
+def _adam(
+    rate: Any, counts: Any, i: int, p: Any, g: Any, *moments: Any, weight_decay: float, **rest: Any
+) -> Any:
+    g = g + weight_decay * p if weight_decay else g
+    return _adamw(rate, counts, i, p, g, *moments, weight_decay=0, **rest)
+
+
+def _sgd(
+    rate: Any, counts: Any, i: int, p: Any, g: Any, *buffer: Any, **options: Any
+) -> tuple[jax.Array, ...]:
+    momentum, dampening, decay = options["momentum"], options["dampening"], options["weight_decay"]
+    g = g + decay * p if decay else g
+    if not momentum:
+        return (p - rate * g,)
+    velocity = momentum * buffer[0] + (jnp.where(counts[i] == 1, g, (1 - dampening) * g) if dampening else g)
+    return p - rate * (g + momentum * velocity if options["nesterov"] else velocity), velocity
 
 
 class AdamW(Optimizer):
-    """Adam with decoupled weight decay."""
+    """Adam with decoupled weight decay (Loshchilov and Hutter 2019). At step t, with gradient g:
 
-    _slots = 2
+        m = beta1 * m + (1 - beta1) * g
+        v = beta2 * v + (1 - beta2) * g**2
+        p -= lr * (m / (1 - beta1**t) / (sqrt(v / (1 - beta2**t)) + eps) + weight_decay * p)
+
+    `params` may be a list of groups such as `{"params": ..., "weight_decay": 0}`. `lr` is a number, or a
+    schedule: a pure JAX function of the number of steps taken so far, such as one of optax's.
+    """
+
+    _formula = Formula("AdamW", _adamw, lambda _: ("exp_avg", "exp_avg_sq"))
 
     def __init__(
         self,
         params: Params,
-        lr: float = 1e-3,
+        lr: LearningRate = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
     ) -> None:
-        super().__init__(params, lr=lr, betas=tuple(betas), eps=eps, weight_decay=weight_decay)
-
-    @staticmethod
-    def _rule(
-        rate: Any,
-        count: Any,
-        i: int,
-        g: Any,
-        p: Any,
-        m: Any,
-        v: Any,
-        *,
-        betas: Any,
-        eps: float,
-        weight_decay: float,
-    ) -> Any:  # type: ignore[override]
-        first, second = (-jnp.expm1(count * (math.log(beta) if beta else -math.inf))[i] for beta in betas)
-        return adamw(p, g, m, v, rate, *betas, eps, first, second, weight_decay)
+        self._start(params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
 
 
-class Adam(AdamW):
-    """Adam, whose weight decay is added to the gradient."""
+class Adam(Optimizer):
+    """Adam (Kingma and Ba 2015): as `AdamW`, but `weight_decay * p` is added to the gradient."""
+
+    _formula = Formula("Adam", _adam, lambda _: ("exp_avg", "exp_avg_sq"))
 
     def __init__(
         self,
         params: Params,
-        lr: float = 1e-3,
+        lr: LearningRate = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
-        weight_decay: float = 0,
+        weight_decay: float = 0.0,
     ) -> None:
-        super().__init__(params, lr, betas, eps, weight_decay)
-
-    @staticmethod
-    def _rule(
-        rate: Any,
-        count: Any,
-        i: int,
-        g: Any,
-        p: Any,
-        m: Any,
-        v: Any,
-        *,
-        betas: Any,
-        eps: float,
-        weight_decay: float,
-    ) -> Any:  # type: ignore[override]
-        return AdamW._rule(
-            rate, count, i, g + weight_decay * p, p, m, v, betas=betas, eps=eps, weight_decay=0
-        )
+        self._start(params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
 
 
 class SGD(Optimizer):
-    """Gradient descent with momentum."""
+    """Gradient descent with momentum. `params` and `lr` are as in `AdamW`. With g = grad + weight_decay * p:
 
-    _slots = 1
+    b = momentum * b + (1 - dampening) * g      # at the first step, b = g
+    p -= lr * (g + momentum * b if nesterov else b)
+    """
 
-    def __init__(self, params: Params, lr: float = 1e-3, momentum: float = 0) -> None:
-        super().__init__(params, lr=lr, momentum=momentum)
+    _formula = Formula("SGD", _sgd, lambda options: ("momentum_buffer",) if options["momentum"] else ())
 
-    @staticmethod
-    def _rule(rate: Any, count: Any, i: int, g: Any, p: Any, m: Any, *, momentum: float) -> Any:  # type: ignore[override]
-        m = momentum * m + g
-        return (p - rate * m).astype(p.dtype), m
-
-
-def _clipped(max_norm: Any, *gradients: jax.Array) -> tuple[jax.Array, ...]:
-    total = jnp.sqrt(
-        sum(jnp.square(g.astype(jnp.promote_types(g.dtype, jnp.float32))).sum() for g in gradients)
-    )
-    scale = jnp.minimum(max_norm / (total + 1e-6), 1)
-    return total, *((g * scale).astype(g.dtype) for g in gradients)
-
-
-@vb.no_grad
-def clip_grad_norm_(parameters: Iterable[vb.Tensor], max_norm: float) -> vb.Tensor:
-    """Scale the gradients so that their joint norm is at most `max_norm`. Gives the norm before."""
-    gradients = [p.grad for p in parameters if p.grad is not None]
-    total, *clipped = apply(_clipped, max_norm, *gradients)
-    for gradient, new in zip(gradients, clipped, strict=True):
-        gradient._write(new._read())
-    return total  # type: ignore[no-any-return]
+    def __init__(
+        self,
+        params: Params,
+        lr: LearningRate = 1e-3,
+        momentum: float = 0.0,
+        dampening: float = 0.0,
+        weight_decay: float = 0.0,
+        nesterov: bool = False,
+    ) -> None:
+        self._start(
+            params,
+            lr=lr,
+            momentum=momentum,
+            dampening=dampening,
+            weight_decay=weight_decay,
+            nesterov=nesterov,
+        )

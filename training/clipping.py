@@ -1,0 +1,52 @@
+"""Gradient clipping."""
+
+import math
+from collections.abc import Iterable
+
+import jax
+import jax.numpy as jnp
+
+import vbtensor as vb
+from vbtensor.core.dispatch import apply
+
+
+@vb.no_grad
+def clip_grad_norm_(
+    parameters: vb.Tensor | Iterable[vb.Tensor], max_norm: float | vb.Tensor, norm_type: float = 2.0
+) -> vb.Tensor:
+    """Scale the gradients in place so that their joint norm is at most `max_norm`. Gives the norm before.
+
+    The scale is `min(1, max_norm / (norm + 1e-6))`. `norm_type` is the p of the norm, and may be `math.inf`.
+    """
+    if isinstance(parameters, vb.Module):
+        raise TypeError("clip_grad_norm_ takes parameters and not a module. Pass model.parameters().")
+    params = (
+        [parameters] if isinstance(parameters, vb.Tensor) else list({id(p): p for p in parameters}.values())
+    )
+    if not params:
+        raise ValueError(
+            "clip_grad_norm_ was given no parameters. A generator is used up after one pass: call "
+            "model.parameters() each time."
+        )
+    if not norm_type > 0 or not (isinstance(max_norm, vb.Tensor | jax.Array) or max_norm >= 0):
+        raise ValueError(
+            f"clip_grad_norm_: max_norm is {max_norm} and norm_type {norm_type}; give positive ones."
+        )
+    gradients = [p.grad for p in params if p.grad is not None and p.size]
+    if not gradients:
+        return vb.tensor(0.0)
+    results: tuple[vb.Tensor, ...] = apply(_clip_grad_norm, max_norm, *gradients, order=float(norm_type))
+    for gradient, clipped in zip(gradients, results[1:], strict=True):
+        gradient._write(clipped._read())
+    return results[0]
+
+
+def _clip_grad_norm(max_norm: jax.Array, *gradients: jax.Array, order: float) -> tuple[jax.Array, ...]:
+    wide = [g.astype(jnp.promote_types(g.dtype, jnp.float32)) for g in gradients]
+    if order == math.inf:
+        norm = jnp.stack([jnp.abs(g).max() for g in wide]).max()
+    else:
+        powers = [jnp.square(g) if order == 2 else jnp.abs(g) ** order for g in wide]
+        norm = jnp.stack([power.sum() for power in powers]).sum() ** (1 / order)
+    scale = jnp.minimum(max_norm / (norm + 1e-6), 1)
+    return norm, *((w * scale).astype(g.dtype) for w, g in zip(wide, gradients, strict=True))

@@ -1,0 +1,74 @@
+"""Stopping a run that no longer improves."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import vbtensor as vb
+
+from .history import History
+from .loader import whole_number
+
+
+class EarlyStopping:
+    """A callback for `fit` that stops after `patience` epochs in a row without a new best value.
+
+    Args:
+        patience: Epochs to wait.
+        monitor: The name in the history to watch.
+        mode: Whether the best value is the `"min"` or the `"max"`. Only a loss may go without it.
+        min_delta: By how much a value must beat the best so far.
+        restore_best: Leave the model with the weights of its best epoch when `fit` returns.
+
+    `best_epoch` counts from 1, and is 0 until there is one.
+    """
+
+    def __init__(
+        self,
+        patience: int,
+        monitor: str = "val_loss",
+        mode: Literal["min", "max"] | None = None,
+        *,
+        min_delta: float = 0.0,
+        restore_best: bool = True,
+    ) -> None:
+        if mode not in ("min", "max") and not (mode is None and monitor.endswith("loss")):
+            raise ValueError(
+                f'EarlyStopping: mode is {mode!r}. Pass mode="max" if a higher {monitor} is better, or "min".'
+            )
+        if not min_delta >= 0:
+            raise ValueError(f"EarlyStopping: min_delta is {min_delta!r}; give 0 or more, in either mode.")
+        self.patience = whole_number("EarlyStopping", "patience", patience, 1)
+        self.monitor, self.mode, self.min_delta, self.restore_best = monitor, mode, min_delta, restore_best
+        self.best_epoch = 0
+        self._weights: Mapping[str, Any] | None = None
+
+    def __call__(self, model: vb.Module, history: History) -> bool:
+        # Worked out from the whole history, so that one instance can serve several runs.
+        best, self.best_epoch = math.inf, 0
+        for epoch, value in enumerate(history[self.monitor], 1):
+            cost = -value if self.mode == "max" else value
+            if cost < best - self.min_delta:
+                best, self.best_epoch = cost, epoch
+        if not self.best_epoch:
+            self._weights = None
+        elif self.best_epoch == len(history[self.monitor]) and self.restore_best:
+            self._weights = model.state_dict()
+        return self._has_waited(history)
+
+    def _has_waited(self, history: History) -> bool:
+        """Whether the best epoch lies `patience` or more epochs back."""
+        return len(history[self.monitor]) - self.best_epoch >= self.patience
+
+    def _restore(self, model: vb.Module) -> None:
+        """Load the best epoch's weights, if they were kept. `fit` calls this as it returns."""
+        if self.restore_best and self._weights is not None:
+            model.load_state_dict(self._weights)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The best epoch and its weights, for a checkpoint."""
+        return {"best_epoch": self.best_epoch, "weights": self._weights}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take back what `state_dict` gave."""
+        self.best_epoch, self._weights = state["best_epoch"], state["weights"]

@@ -1,0 +1,148 @@
+"""The parameter group that runs an optax transform."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+import vbtensor as vb
+from vbtensor.core.context import context, x64
+from vbtensor.core.dispatch import apply
+
+from .param_groups import Members, ParamGroup, Writes, beside, working_dtype
+
+
+class OptaxGroup(ParamGroup):
+    """The transform sees a dict from name to array, and each leaf of its state is a tensor here.
+
+    What `optax.inject_hyperparams` exposes can be read and set by name, with `lr` for `learning_rate`.
+    """
+
+    def __init__(self, params: dict[str, vb.Tensor], transform: Any) -> None:
+        if not (hasattr(transform, "init") and hasattr(transform, "update")):
+            raise TypeError(
+                f"Optimizer: transform is a {type(transform).__name__}. Give an optax transform, such as "
+                "optax.lion(1e-4), or use training.AdamW, Adam or SGD."
+            )
+        self._layout = _Layout(transform, params)
+        self._members = Members(params, {}, self._layout.owners)
+        with x64(working_dtype(*params.values()) == vb.float64):
+            arrays = {name: p._read().astype(working_dtype(p)) for name, p in params.items()}
+            for name, leaf in zip(self._layout.names, _raw_leaves(transform.init(arrays)), strict=True):
+                self._members.state[name] = beside(self._home(name), leaf)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(["params", *self._layout.hyperparameters])
+
+    def __getitem__(self, key: str) -> Any:
+        if key == "params":
+            return tuple(self._members.params.values())
+        tensor = self._hyperparameter(key)
+        return tensor.tolist() if context.capture is None else tensor.clone()
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        tensor = self._hyperparameter(key)
+        if key in self._layout.scheduled:
+            raise ValueError(
+                f"Optimizer: the transform sets {key} from a schedule, so a value would be lost."
+            )
+        with vb.no_grad():
+            tensor.copy_(value)
+
+    def _hyperparameter(self, key: str) -> vb.Tensor:
+        if key not in self._layout.hyperparameters:
+            raise KeyError(
+                f"Optimizer: the transform does not expose one {key}. Build it with inject_hyperparams, as in "
+                "optax.inject_hyperparams(optax.lion)(learning_rate=1e-4)."
+            )
+        return self._members.state[self._layout.hyperparameters[key]]
+
+    def _settings(self) -> dict[str, Any]:
+        return {}
+
+    def _prepare(self, settings: Mapping[str, Any]) -> tuple[dict[str, tuple[int, ...]], Callable[[], None]]:
+        return {name: tensor.shape for name, tensor in self._members.state.items()}, lambda: None
+
+    def _state_dtypes(self) -> dict[str, Any]:
+        params = self._members.params
+        if self._layout.dtypes != [working_dtype(p) for p in params.values()]:
+            self._layout = _Layout(self._layout.transform, params)
+        return dict(zip(self._layout.names, self._layout.state_dtypes, strict=True))
+
+    def _update(self, extra: Mapping[str, Any]) -> Writes:
+        params, state = self._members.params, self._members.state
+        operands = *params.values(), *(p.grad for p in params.values()), *state.values(), *extra.values()
+        results = apply(_optax_step, *operands, layout=self._layout, keywords=tuple(extra))
+        idle = {name for name, p in params.items() if p.grad is None}
+        owners = [*params, *map(self._members.owners.get, state)]
+        rows = zip(owners, [*params.values(), *state.values()], results, strict=True)
+        return [(tensor, result) for owner, tensor, result in rows if owner not in idle]
+
+
+class _Layout:
+    """How a transform's state for these parameters flattens into named arrays."""
+
+    def __init__(self, transform: Any, params: Mapping[str, vb.Tensor]) -> None:
+        self.transform = optax.with_extra_args_support(transform)
+        self.params, self.dtypes = list(params), [working_dtype(p) for p in params.values()]
+        shapes = {name: jax.ShapeDtypeStruct(p.shape, working_dtype(p)) for name, p in params.items()}
+        with x64(vb.float64 in self.dtypes):
+            leaves, self.structure = jax.tree.flatten_with_path(jax.eval_shape(transform.init, shapes))
+        self.key_dtypes = [leaf.dtype if _is_key(leaf) else None for _, leaf in leaves]
+        self.state_dtypes = [jnp.dtype("uint32") if _is_key(leaf) else leaf.dtype for _, leaf in leaves]
+        self.names: list[str] = []
+        self.owners: dict[str, str] = {}
+        self.scheduled: set[str] = set()
+        exposed: dict[str, list[str]] = {}
+        for path, _ in leaves:
+            self.names.append(name := jax.tree_util.keystr(path, simple=True, separator="."))
+            fields = [part.name for part in path if isinstance(part, jax.tree_util.GetAttrKey)]
+            keys = [part.key for part in path if isinstance(part, jax.tree_util.DictKey)]
+            if keys and "hyperparams" in fields:
+                exposed.setdefault(_short(keys[-1]), []).append(name)
+            elif keys and "hyperparams_states" in fields:
+                self.scheduled.add(_short(keys[-1]))
+            elif keys and keys[-1] in params:
+                self.owners[name] = str(keys[-1])
+        self.hyperparameters = {key: names[0] for key, names in exposed.items() if len(names) == 1}
+
+
+def _optax_step(*arrays: Any, layout: _Layout, keywords: tuple[str, ...]) -> tuple[jax.Array, ...]:
+    stream = iter(arrays)
+    given, gradients, leaves, extra = (
+        [next(stream) for _ in part] for part in (layout.params, layout.params, layout.names, keywords)
+    )
+    params, grads = {}, {}
+    for name, p, g, dtype in zip(layout.params, given, gradients, layout.dtypes, strict=True):
+        # A transform needs every leaf. Zeros add nothing to a norm, and the caller drops what they lead to.
+        params[name], grads[name] = (
+            p.astype(dtype),
+            jnp.zeros(p.shape, dtype) if g is None else g.astype(dtype),
+        )
+    state = layout.structure.unflatten(
+        leaf if key is None else jax.random.wrap_key_data(leaf, dtype=key)
+        for leaf, key in zip(leaves, layout.key_dtypes, strict=True)
+    )
+    updates, state = layout.transform.update(grads, state, params, **dict(zip(keywords, extra, strict=True)))
+    params = optax.apply_updates(params, updates)
+    results = [*(params[name] for name in layout.params), *_raw_leaves(state)]
+    pairs = zip(results, given + leaves, strict=True)
+    return tuple(jnp.broadcast_to(new, old.shape).astype(old.dtype) for new, old in pairs)
+
+
+def _raw_leaves(state: Any) -> list[jax.Array]:
+    """The leaves as arrays that a tensor can hold: no random keys, Python numbers or weak types."""
+    leaves = [jnp.asarray(leaf) for leaf in jax.tree.leaves(state)]
+    return [jax.random.key_data(leaf) if _is_key(leaf) else jnp.asarray(leaf, leaf.dtype) for leaf in leaves]
+
+
+def _is_key(leaf: Any) -> bool:
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _short(key: object) -> str:
+    return "lr" if key == "learning_rate" else str(key)
