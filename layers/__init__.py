@@ -2,14 +2,19 @@
 
 from vbtensor import Module, Parameter
 
-from . import init
+from . import init, models
 from .activations import ELU, GELU, LeakyReLU, ReLU, Sigmoid, Swish, Tanh
+from .attention import KVCache, MultiheadAttention
 from .basic import Dropout, Flatten, Identity, Linear, Sequential
 from .batch_norm import BatchNorm
-from .conv import Conv2D
+from .conv import Conv1D, Conv2D, ConvTranspose2D
+from .embedding import Embedding
 from .graph import GraphConv, normalized_adjacency
 from .losses import binary_cross_entropy_with_logits, cross_entropy, huber_loss, kl_div, l1_loss, mse_loss
+from .norms import GroupNorm, LayerNorm, RMSNorm
 from .pool import AvgPool2D, GlobalAvgPool2D, MaxPool2D
+from .recurrent import GRU, LSTM, GRUCell, LSTMCell
+from .torch_state import load_torch_state
 from .spiking import LIF
 
 # fmt: off
@@ -17,6 +22,9 @@ __all__ = [
     "Module", "Parameter", "init",
     "Linear", "Sequential", "Identity", "Flatten", "Dropout", "BatchNorm",
     "Conv2D", "MaxPool2D", "AvgPool2D", "GlobalAvgPool2D",
+    "Conv1D", "ConvTranspose2D", "LayerNorm", "RMSNorm", "GroupNorm", "Embedding",
+    "MultiheadAttention", "KVCache", "LSTM", "GRU", "LSTMCell", "GRUCell",
+    "models", "load_torch_state",
     "ReLU", "LeakyReLU", "ELU", "GELU", "Swish", "Sigmoid", "Tanh",
     "GraphConv", "normalized_adjacency", "LIF",
     "cross_entropy", "binary_cross_entropy_with_logits", "mse_loss", "l1_loss", "huber_loss", "kl_div",

@@ -103,3 +103,9 @@ class Dropout(vb.Module):
 
     def forward(self, x: vb.TensorLike) -> vb.Tensor:
         return vb.dropout(x, self.p, self.training and self.p != 0)
+
+
+def require_batch_first(name: str, batch_first: bool) -> None:
+    """PyTorch's sequence layers have this switch. Here it has one position."""
+    if not batch_first:
+        raise ValueError(f"{name}: sequences are always batch first. Write x.swapaxes(0, 1) for time-first data.")

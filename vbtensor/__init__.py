@@ -24,6 +24,7 @@ from .core.dtypes import (
 )
 from .core.dtypes import bool_ as bool
 from .module import Module, combine
+from .ops.attention import scaled_dot_product_attention
 from .ops.autograd import grad, op
 from .ops.conv import (
     conv2d,
@@ -86,6 +87,7 @@ from .ops.elementwise import (
 )
 from .ops.gradcheck import gradcheck
 from .ops.indexing import masked_fill, one_hot, take_along_axis
+from .ops.layer_norm import layer_norm
 from .ops.linalg import einsum, linear, matmul
 from .ops.pool import avg_pool2d, max_pool2d, max_pool2d_backward
 from .ops.random import (
@@ -174,6 +176,7 @@ __all__ = [
     "cos", "tanh", "erf", "clip", "where", "heaviside", "isnan", "isfinite", "relu", "leaky_relu", "elu",
     "gelu", "swish", "sigmoid", "softplus",
     "matmul", "linear", "einsum",
+    "layer_norm", "scaled_dot_product_attention",
     "sum", "mean", "prod", "max", "min", "argmax", "argmin", "std", "var", "norm", "logsumexp", "cumsum",
     "any", "all", "topk", "sort", "argsort", "softmax", "log_softmax",
     "reshape", "flatten", "transpose", "swapaxes", "squeeze", "expand_dims", "broadcast_to", "concat",

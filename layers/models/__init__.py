@@ -1,5 +1,7 @@
 """Whole models, short enough to read as lessons, that also load published weights."""
 
+from .gpt import GPT
+from .pretrained import pretrained_file
 from .resnet import ResNet
 
-__all__ = ["ResNet"]
+__all__ = ["GPT", "ResNet", "pretrained_file"]

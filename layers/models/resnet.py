@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Self
+
 import vbtensor as vb
 
 from .. import init
@@ -9,6 +11,8 @@ from ..basic import Identity, Linear, Sequential
 from ..batch_norm import BatchNorm
 from ..conv import Conv2D
 from ..pool import GlobalAvgPool2D, MaxPool2D
+from ..torch_state import load_torch_state, read_safetensors
+from .pretrained import Source, pretrained_file, read_config, unsupported
 
 
 def _conv(in_channels: int, out_channels: int, size: int, stride: int = 1) -> Conv2D:
@@ -107,3 +111,27 @@ class ResNet(vb.Module):
     def forward(self, x: vb.TensorLike) -> vb.Tensor:
         logits: vb.Tensor = self.fc(self.features(x))
         return logits
+
+    @classmethod
+    def from_pretrained(cls, source: Source, num_classes: int | None = None) -> Self:
+        """A ResNet in evaluation mode, from a Hugging Face name or a folder in timm's format.
+
+        With `num_classes` it gets a new, untrained `fc`. The images must be normalised as in training: by the
+        "mean" and "std" of "pretrained_cfg" in the model's config.json.
+        """
+        config = read_config(source)
+        depths = {f"resnet{depth}": depth for depth in _LAYOUTS}
+        if (architecture := str(config.get("architecture"))) not in depths:
+            raise unsupported("ResNet", source, config, f"timm's {', '.join(depths)}")
+        for key, value in {"global_pool": "avg", "model_args": {}}.items():
+            if config.get(key, value) != value:
+                raise ValueError(
+                    f"ResNet.from_pretrained: {str(source)!r} has {key} = {config[key]!r}, which is not supported."
+                )
+        state = read_safetensors(pretrained_file(source, "model.safetensors"))
+        width, in_channels = state["conv1.weight"].shape[:2] if "conv1.weight" in state else (64, 3)
+        model = cls(depths[architecture], config.get("num_classes", 1000), in_channels, width)
+        load_torch_state(model, state, flattened={})
+        if num_classes is not None:
+            model.fc = Linear(model.fc.in_features, num_classes)
+        return model.eval()

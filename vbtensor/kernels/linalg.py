@@ -5,6 +5,8 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
+from .elementwise import add
+
 
 def matmul(a: Array, b: Array) -> Array:
     if a.ndim <= 2 or b.ndim != 2:
@@ -16,7 +18,7 @@ def matmul(a: Array, b: Array) -> Array:
 
 def linear(x: Array, weight: Array, bias: Array | None) -> Array:
     y = matmul(x, weight)
-    return y if bias is None else y + bias
+    return y if bias is None else add(y, bias)
 
 
 def einsum(*operands: Array, subscripts: str) -> Array:

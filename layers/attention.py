@@ -1,0 +1,187 @@
+"""Multi-head attention (Vaswani et al., 2017) and its key-value cache."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+import vbtensor as vb
+from vbtensor.core.dispatch import apply
+from vbtensor.core.faults import Range
+from vbtensor.kernels.attention import attention_weights
+from vbtensor.ops.arguments import as_array, as_shape, checked_indices
+from vbtensor.ops.attention import checked_mask
+
+from . import init
+from .basic import Dropout, Linear, require_batch_first
+
+
+class KVCache(vb.Module):
+    """The keys and values of the positions seen so far. `MultiheadAttention.make_cache` makes one.
+
+    Its size is fixed and `length` is a tensor, so a compiled step is not compiled again as it fills.
+    """
+
+    keys: vb.Tensor
+    values: vb.Tensor
+    length: vb.Tensor
+
+    def __init__(self, keys: vb.Tensor, values: vb.Tensor) -> None:
+        super().__init__()
+        self.register_buffer("keys", keys)  # (batch, heads, capacity, width)
+        self.register_buffer("values", values)
+        self.register_buffer("length", vb.zeros((), dtype=vb.int32, device=keys.device))
+
+    @property
+    def capacity(self) -> int:
+        """The most positions that it can hold."""
+        return self.keys.shape[2]
+
+    def reset(self) -> None:
+        """Empty it."""
+        for buffer in self.buffers():
+            buffer.zero_()
+
+    def _append(self, keys: vb.Tensor, values: vb.Tensor) -> None:
+        (batch, heads, count, width), held = keys.shape, self.keys.shape
+        if (batch, heads, self.capacity, width) != held or count > self.capacity:
+            raise ValueError(
+                f"KVCache: keys of shape {keys.shape} do not fit a cache of (batch, heads, capacity, width) = "
+                f"{held}. Make one with this layer's make_cache(batch, capacity)."
+            )
+        if keys.requires_grad or values.requires_grad:
+            raise RuntimeError("KVCache: no gradient flows through a cache. Use it under vb.no_grad().")
+        message = f"KVCache: {{}} positions do not fit a capacity of {self.capacity}. Make a larger cache."
+        end = checked_indices("KVCache", "length", self.length + count, Range(0, self.capacity + 1, message))
+        self.keys.copy_(apply(_write_at, self.keys, keys, self.length))
+        self.values.copy_(apply(_write_at, self.values, values, self.length))
+        self.length.copy_(end)
+
+
+def _write_at(held: jax.Array, new: jax.Array, start: jax.Array) -> jax.Array:
+    return jax.lax.dynamic_update_slice_in_dim(held, new.astype(held.dtype), start, axis=2)
+
+
+class MultiheadAttention(vb.Module):
+    """Attention with `num_heads` heads, on (batch, length, embed_dim).
+
+    `in_proj` makes the queries, keys and values side by side and starts Xavier uniform. `out_proj` mixes the
+    heads. Biases start at 0. While training, `dropout` is applied to the attention weights.
+    """
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        bias: bool = True,
+        *,
+        batch_first: bool = True,
+    ) -> None:
+        super().__init__()
+        require_batch_first("MultiheadAttention", batch_first)
+        self.embed_dim, self.num_heads = as_shape("MultiheadAttention", (embed_dim, num_heads), 1)
+        if embed_dim % num_heads:
+            raise ValueError(
+                f"MultiheadAttention: embed_dim {embed_dim} does not divide into {num_heads} heads."
+            )
+        self.dropout = Dropout(dropout).p
+        self.in_proj, self.out_proj = (
+            Linear(embed_dim, 3 * embed_dim, bias),
+            Linear(embed_dim, embed_dim, bias),
+        )
+        init.xavier_uniform_(self.in_proj.weight)
+        for layer in (self.in_proj, self.out_proj):
+            if layer.bias is not None:
+                init.zeros_(layer.bias)
+
+    def make_cache(self, batch: int, capacity: int) -> KVCache:
+        """An empty cache for `batch` sequences of up to `capacity` positions."""
+        batch, capacity = as_shape("make_cache", (batch, capacity), 1)
+        shape, like = (batch, self.num_heads, capacity, self.embed_dim // self.num_heads), self.in_proj.weight
+        return KVCache(*(vb.zeros(shape, dtype=like.dtype, device=like.device) for _ in range(2)))
+
+    def forward(
+        self,
+        query: vb.TensorLike,
+        key: vb.TensorLike | None = None,
+        value: vb.TensorLike | None = None,
+        key_padding_mask: vb.TensorLike | None = None,
+        need_weights: bool = True,
+        attn_mask: vb.TensorLike | None = None,
+        average_attn_weights: bool = True,
+        is_causal: bool = False,
+        cache: KVCache | None = None,
+    ) -> tuple[vb.Tensor, vb.Tensor | None]:
+        """(output, attention weights before dropout). `key` defaults to `query`, and `value` to `key`.
+
+        In a mask True means "takes part", the reverse of PyTorch's layer; a float mask is added to the scores.
+        `key_padding_mask` is (batch, keys). `attn_mask` is (queries, keys) or (batch, heads, queries, keys).
+        The new keys and values are appended to `cache` and all of it is attended to, so with one, "keys" is
+        its capacity.
+        """
+        key = query if key is None else key
+        q, k, v = self._project(query, key, key if value is None else value)
+        shape = (*q.shape[:3], k.shape[2] if cache is None else cache.capacity)
+        mask = _joined(*_masks(attn_mask, key_padding_mask, shape))
+        if cache is not None:
+            start = cache.length.clone()
+            cache._append(k, v)
+            last = start + np.arange(shape[2], dtype=np.int32)[:, None] if is_causal else cache.length - 1
+            mask = _joined(mask, vb.arange(cache.capacity) <= vb.minimum(last, cache.length - 1))
+            k, v, is_causal = cache.keys, cache.values, False
+
+        heads = vb.scaled_dot_product_attention(
+            q, k, v, mask, self.dropout if self.training else 0, is_causal
+        )
+        output = self.out_proj(heads.swapaxes(1, 2).reshape(shape[0], shape[2], self.embed_dim))
+        if not need_weights:
+            return output, None
+        weights = apply(attention_weights, q, k, mask, causal=bool(is_causal), scale=q.shape[3] ** -0.5)
+        return output, (weights.mean(1) if average_attn_weights else weights).astype(q.dtype)
+
+    def _project(self, query: Any, key: Any, value: Any) -> list[vb.Tensor]:
+        """Queries, keys and values as (batch, heads, length, width)."""
+        size, shapes = self.embed_dim, [as_array(x).shape for x in (query, key, value)]
+        if any(len(s) != 3 or (s[0], s[2]) != (shapes[0][0], size) for s in shapes) or shapes[1] != shapes[2]:
+            raise ValueError(
+                f"MultiheadAttention: query, key and value are {', '.join(map(str, shapes))}. Each must be "
+                f"(batch, length, {size}) with one batch size, and key and value must be equally long."
+            )
+        if query is key is value:
+            parts = vb.split(self.in_proj(query), sections=3, axis=-1)
+        else:
+            weight, bias = self.in_proj.weight, self.in_proj.bias
+            thirds = zip(
+                (query, key, value), (slice(i * size, (i + 1) * size) for i in range(3)), strict=True
+            )
+            parts = [
+                vb.linear(x, weight[:, third], None if bias is None else bias[third]) for x, third in thirds
+            ]
+        return [x.reshape(*x.shape[:2], self.num_heads, size // self.num_heads).swapaxes(1, 2) for x in parts]
+
+
+def _masks(attn_mask: Any, padding: Any, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    """Both masks, ready to broadcast to `shape`, which is (batch, heads, queries, keys)."""
+    name = "MultiheadAttention"
+    if attn_mask is not None and len(given := as_array(attn_mask).shape) == 3:
+        raise ValueError(
+            f"{name}: the first axis of an attn_mask of shape {given} could be the batch or the heads. Give it "
+            f"four axes that broadcast to {shape}; for one mask per sequence, write attn_mask[:, None]."
+        )
+    if padding is not None:
+        if (given := as_array(padding).shape) != (shape[0], shape[3]):
+            raise ValueError(f"{name}: key_padding_mask must be (batch, keys) = {shape[::3]}, got {given}.")
+        padding = checked_mask(name, "key_padding_mask", vb.expand_dims(padding, (1, 2)), shape)
+    return checked_mask(name, "attn_mask", attn_mask, shape), padding
+
+
+def _joined(first: Any, second: Any) -> Any:
+    """One mask that hides what either hides."""
+    if first is None or second is None:
+        return second if first is None else first
+    if first.dtype == vb.bool:
+        first, second = second, first
+    if second.dtype == vb.bool:
+        return vb.where(second, first, False if first.dtype == vb.bool else -np.inf)
+    return vb.add(first, second)

@@ -1,0 +1,117 @@
+"""Sampling from a `GPT`. Shapes are padded to fixed sizes, so nothing is compiled again as the text grows."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import vbtensor as vb
+from vbtensor.core.faults import Range
+from vbtensor.ops.arguments import as_int, checked_indices
+
+from ..attention import KVCache
+
+if TYPE_CHECKING:
+    from .gpt import GPT
+
+Tokens = np.ndarray[Any, Any]
+
+# `vb.jit` knows a cache by identity, so each model's last one is kept, and the next call compiles nothing.
+_idle_caches: weakref.WeakKeyDictionary[GPT, list[KVCache]] = weakref.WeakKeyDictionary()
+
+
+def stream(
+    model: GPT, prompt: vb.TensorLike, count: int, temperature: float, top_k: int | None, use_cache: bool
+) -> Iterator[Tokens]:
+    """Checks its arguments at once, which a generator would put off until its first item."""
+    text, context, size = np.asarray(prompt), model.context_length, model.vocab_size
+    if text.ndim not in (1, 2) or not text.size:
+        raise ValueError(
+            f"generate: the prompt must be token ids, (length,) or (batch, length), and at least one. It has "
+            f"shape {text.shape}."
+        )
+    if text.shape[-1] > context:
+        raise ValueError(
+            f"generate: the prompt's {text.shape[-1]} tokens exceed the context of {context}. Shorten it, or "
+            f"keep the last {context}."
+        )
+    valid = Range(0, size, f"generate: token id {{}} is outside the vocabulary of {size} (0 to {size - 1}).")
+    text = checked_indices("generate", "token ids", text, valid)
+    if not 0 <= temperature < math.inf:
+        raise ValueError(f"generate: temperature must be finite and 0 (greedy) or more, got {temperature}.")
+    count = as_int("generate", "max_new_tokens", count, 0)
+    top_k = size if top_k is None else min(as_int("generate", "top_k", top_k, 1), size)
+    top_k = 1 if temperature == 0 else top_k
+    tokens = _tokens(model, np.atleast_2d(text), count, float(temperature), top_k, use_cache)
+    return (token.reshape(text.shape[:-1]) for token in tokens)
+
+
+def _tokens(
+    model: GPT, text: Tokens, count: int, temperature: float, top_k: int, use_cache: bool
+) -> Iterator[Tokens]:
+    context, known = model.context_length, 0
+    capacity = _padded_length(text.shape[1] + count, 128, context)
+    cache = _empty_cache(model, len(text), capacity) if use_cache else None
+    try:
+        for _ in range(count):
+            if cache is not None and text.shape[1] <= context:
+                fresh, memory = text[:, known:], cache
+                width = 1 if fresh.shape[1] == 1 else _padded_length(fresh.shape[1], 16, context)
+            else:  # a sliding window moves every token to a new position, so nothing can be reused
+                fresh, memory, width = text[:, -context:], None, capacity
+            padded = np.pad(fresh, [(0, 0), (0, width - fresh.shape[1])])
+            last = np.array(fresh.shape[1] - 1, np.int32)
+            token, finite = _next_token(model, memory, padded, last, temperature, top_k)
+            if not finite.item():
+                raise FloatingPointError(
+                    "generate: the logits hold NaN or infinity. Check the model's weights."
+                )
+            known, text = text.shape[1], np.concatenate([text, token.numpy()], axis=1)
+            yield text[:, -1].copy()
+    finally:
+        if cache is not None:
+            _idle_caches[model] = cache
+
+
+@vb.jit
+@vb.no_grad
+def _next_token(
+    model: GPT, cache: list[KVCache] | None, tokens: Any, last: Any, temperature: float, top_k: int
+) -> tuple[vb.Tensor, vb.Tensor]:
+    """What follows `tokens[:, last]`, as (batch, 1). Attention is causal, so the padding after it is unseen."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        hidden = model.eval().features(tokens, cache)
+    finally:
+        for module, mode in modes:
+            module.training = mode
+    for layer in cache or ():
+        layer.length.sub_(tokens.shape[1] - 1 - last)  # the next tokens overwrite the padding
+    logits = model.head(hidden[:, last]).astype(vb.float32)
+    peak = logits.max(axis=-1, keepdims=True)
+    finite = vb.isfinite(peak).all()
+    if top_k == 1:
+        return logits.argmax(axis=-1)[:, None], finite
+    best, ids = vb.topk(logits, top_k) if top_k < logits.shape[-1] else (logits, None)
+    # The likeliest is set apart, as 0 / 0 would come of a temperature that rounds to 0.
+    choice = vb.multinomial(vb.where(best < peak, vb.exp((best - peak) / temperature), 1), 1)
+    return choice if ids is None else vb.take_along_axis(ids, choice), finite
+
+
+def _padded_length(length: int, least: int, most: int) -> int:
+    """The next power of two, within limits: a few programs serve every length."""
+    return min(max(1 << (length - 1).bit_length(), least), most)
+
+
+def _empty_cache(model: GPT, batch: int, capacity: int) -> list[KVCache]:
+    cache, weight = _idle_caches.pop(model, []), model.token_embedding.weight
+    forms = [(len(layer.keys), layer.capacity, layer.keys.dtype, layer.keys.device) for layer in cache]
+    if forms != [(batch, capacity, weight.dtype, weight.device)] * len(model.blocks):
+        return model.make_cache(batch, capacity)
+    for layer in cache:
+        layer.reset()
+    return cache

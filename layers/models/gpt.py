@@ -1,0 +1,205 @@
+"""A decoder-only transformer with GPT-2's architecture (Radford et al., 2019)."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+import vbtensor as vb
+from vbtensor.ops.arguments import as_array, as_int
+
+from .. import init
+from ..activations import GELU
+from ..attention import KVCache, MultiheadAttention
+from ..basic import Dropout, Linear
+from ..embedding import Embedding
+from ..norms import LayerNorm
+from ..torch_state import read_safetensors
+from . import generation
+from .pretrained import Source, pretrained_file, read_config, unsupported
+
+
+class Block(vb.Module):
+    """Attention mixes the positions, then an MLP works on each. Both add to the stream, after a norm."""
+
+    def __init__(
+        self, width: int, heads: int, dropout: float, bias: bool, approximate: bool, eps: float
+    ) -> None:
+        super().__init__()
+        self.attention_norm = LayerNorm(width, eps, bias=bias)
+        self.attention = MultiheadAttention(width, heads, dropout, bias)
+        self.mlp_norm = LayerNorm(width, eps, bias=bias)
+        self.expand = Linear(width, 4 * width, bias)
+        self.gelu = GELU(approximate)
+        self.project = Linear(4 * width, width, bias)
+        self.dropout = Dropout(dropout)
+
+    def forward(self, x: vb.Tensor, cache: KVCache | None) -> vb.Tensor:
+        mixed, _ = self.attention(self.attention_norm(x), need_weights=False, is_causal=True, cache=cache)
+        x = x + self.dropout(mixed)
+        return vb.add(x, self.dropout(self.project(self.gelu(self.expand(self.mlp_norm(x))))))
+
+
+class GPT(vb.Module):
+    """From token ids (batch, length) to the logits of each next token, (batch, length, vocab_size).
+
+    The token embedding is also the output layer. Weights start normal with deviation 0.02, divided by
+    sqrt(2 * num_layers) in the layers that add to the stream. Biases start at 0.
+    """
+
+    def __init__(
+        self,
+        vocab_size: int,
+        context_length: int = 1024,
+        num_layers: int = 12,
+        num_heads: int = 12,
+        embed_dim: int = 768,
+        dropout: float = 0.0,
+        bias: bool = True,
+        approximate_gelu: bool = False,
+        eps: float = 1e-5,
+    ) -> None:
+        super().__init__()
+        self.vocab_size = as_int("GPT", "vocab_size", vocab_size, 1)
+        self.context_length = as_int("GPT", "context_length", context_length, 1)
+        self.token_embedding = Embedding(vocab_size, embed_dim)
+        self.position_embedding = Embedding(context_length, embed_dim)
+        self.dropout = Dropout(dropout)
+        self.blocks = [
+            Block(embed_dim, num_heads, dropout, bias, approximate_gelu, eps)
+            for _ in range(as_int("GPT", "num_layers", num_layers, 1))
+        ]
+        self.norm = LayerNorm(embed_dim, eps, bias=bias)
+
+        for name, parameter in self.named_parameters():
+            if name.endswith("bias"):
+                init.zeros_(parameter)
+            elif parameter.ndim == 2:
+                adds = name.endswith(("out_proj.weight", "project.weight"))
+                init.normal_(parameter, std=0.02 / (2 * num_layers) ** 0.5 if adds else 0.02)
+
+    def features(self, tokens: vb.TensorLike, cache: Sequence[KVCache] | None = None) -> vb.Tensor:
+        """The last hidden states, (batch, length, embed_dim). With a cache, `tokens` continue what it holds."""
+        shape = as_array(tokens).shape
+        if len(shape) != 2:
+            raise ValueError(
+                f"GPT: tokens must be (batch, length), got {shape}. For one text, write tokens[None]."
+            )
+        if shape[1] > self.context_length:
+            raise ValueError(
+                f"GPT: {shape[1]} tokens exceed the context of {self.context_length}. Keep the last ones with "
+                f"tokens[:, -{self.context_length}:]."
+            )
+        positions = np.arange(shape[1], dtype=np.int32)
+        if cache is not None:  # a position past the end is left for the cache to report
+            positions = vb.minimum(cache[0].length + positions, self.context_length - 1)  # type: ignore[assignment]
+        x = self.dropout(self.token_embedding(tokens) + self.position_embedding(positions))
+        for block, layer_cache in zip(self.blocks, cache or [None] * len(self.blocks), strict=True):
+            x = block(x, layer_cache)
+        hidden: vb.Tensor = self.norm(x)
+        return hidden
+
+    def head(self, hidden: vb.Tensor) -> vb.Tensor:
+        """Logits from hidden states: their products with each token's embedding."""
+        return vb.linear(hidden, self.token_embedding.weight.T)
+
+    def forward(self, tokens: vb.TensorLike, cache: Sequence[KVCache] | None = None) -> vb.Tensor:
+        return self.head(self.features(tokens, cache))
+
+    def make_cache(self, batch: int, capacity: int | None = None) -> list[KVCache]:
+        """An empty cache for each block, for up to `capacity` positions: by default the whole context."""
+        capacity = self.context_length if capacity is None else capacity
+        if capacity > self.context_length:
+            raise ValueError(
+                f"GPT: a cache of {capacity} positions exceeds the context of {self.context_length}."
+            )
+        return [block.attention.make_cache(batch, capacity) for block in self.blocks]
+
+    def generate(
+        self,
+        prompt: vb.TensorLike,
+        max_new_tokens: int,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        use_cache: bool = True,
+    ) -> vb.Tensor:
+        """The prompt, (length,) or (batch, length), followed by `max_new_tokens` sampled tokens.
+
+        Logits are divided by `temperature`, and 0 always takes the likeliest token. `top_k` samples among
+        that many of the likeliest. Dropout is off. Once the text outgrows the context the model sees its end
+        only, and the cache no longer helps.
+        """
+        new = [
+            token[..., None] for token in self.stream(prompt, max_new_tokens, temperature, top_k, use_cache)
+        ]
+        return vb.tensor(np.concatenate([np.asarray(prompt), *new], axis=-1), vb.int32)
+
+    def stream(
+        self,
+        prompt: vb.TensorLike,
+        max_new_tokens: int,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        use_cache: bool = True,
+    ) -> Iterator[np.ndarray[Any, Any]]:
+        """The new tokens of `generate` as they are made: NumPy arrays of shape () or (batch,)."""
+        return generation.stream(self, prompt, max_new_tokens, temperature, top_k, use_cache)
+
+    @classmethod
+    def from_pretrained(cls, source: Source, dropout: float = 0.0) -> Self:
+        """A GPT-2 in evaluation mode, from a Hugging Face name or a folder in the format of `transformers`."""
+        config = read_config(source)
+        if config.get("model_type") != "gpt2":
+            raise unsupported("GPT", source, config, "GPT-2 models, such as 'distilbert/distilgpt2'")
+        width = config.get("n_embd", 768)
+        for key, allowed in (_GPT2_SETTINGS | {"n_inner": (None, 4 * width)}).items():
+            if config.get(key, allowed[0]) not in allowed:
+                raise ValueError(
+                    f"GPT.from_pretrained: {str(source)!r} has {key} = {config[key]!r}, which is not supported. "
+                    f"It must be one of {list(allowed)}."
+                )
+        state = read_safetensors(pretrained_file(source, "model.safetensors"))
+        model = cls(
+            config.get("vocab_size", 50257),
+            config.get("n_positions", 1024),
+            config.get("n_layer", 12),
+            config.get("n_head", 12),
+            width,
+            dropout,
+            approximate_gelu=config.get("activation_function") != "gelu",
+            eps=config.get("layer_norm_epsilon", 1e-5),
+        )
+        # GPT-2's matrices are (in, out) already, so only the names change.
+        kept = (key for key in state if not re.search(r"\.attn\.(masked_)?bias$|^lm_head\.", key))
+        model.load_state_dict({_renamed(key): state[key] for key in kept})
+        return model.eval()
+
+
+_GPT2_SETTINGS: dict[str, tuple[Any, ...]] = {  # what `GPT` can be, with the default of `transformers` first
+    "activation_function": ("gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu"),
+    "scale_attn_weights": (True,),
+    "scale_attn_by_inverse_layer_idx": (False,),
+    "add_cross_attention": (False,),
+    "tie_word_embeddings": (True,),
+}
+_GPT2_NAMES = {
+    "wte": "token_embedding",
+    "wpe": "position_embedding",
+    "ln_1": "attention_norm",
+    "attn.c_attn": "attention.in_proj",
+    "attn.c_proj": "attention.out_proj",
+    "ln_2": "mlp_norm",
+    "mlp.c_fc": "expand",
+    "mlp.c_proj": "project",
+    "ln_f": "norm",
+}
+
+
+def _renamed(key: str) -> str:
+    key = re.sub(r"^h\.", "blocks.", key.removeprefix("transformer."))
+    for theirs, ours in _GPT2_NAMES.items():
+        key = key.replace(f"{theirs}.", f"{ours}.")
+    return key

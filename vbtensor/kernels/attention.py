@@ -1,0 +1,55 @@
+"""Scaled dot-product attention on (..., length, width)."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .reductions import softmax
+
+
+def attention_weights(q: Array, k: Array, mask: Array | None, *, causal: bool, scale: float) -> Array:
+    """(..., queries, keys) in at least float32. A query that may see no key gets zeros."""
+    working = jnp.promote_types(q.dtype, jnp.float32)
+    scores = jnp.einsum("...qd,...kd->...qk", q, k, preferred_element_type=working) * scale
+    if mask is not None:
+        hidden = ~mask if mask.dtype == bool else mask == -jnp.inf
+        scores = jnp.where(hidden, -jnp.inf, scores if mask.dtype == bool else scores + mask.astype(working))
+    if causal:
+        scores = jnp.where(jnp.tri(*scores.shape[-2:], dtype=bool), scores, -jnp.inf)
+    return softmax(scores, axis=-1)
+
+
+def weighted_values(weights: Array, v: Array) -> Array:
+    return jnp.matmul(weights.astype(v.dtype), v)
+
+
+def attention(q: Array, k: Array, v: Array, mask: Array | None, *, causal: bool, scale: float) -> Array:
+    def plain(q: Array, k: Array, v: Array) -> Array:
+        return weighted_values(attention_weights(q, k, mask, causal=causal, scale=scale), v)
+
+    def fused(q: Array, k: Array, v: Array) -> Array:
+        q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))  # JAX puts the length before the heads
+        y = jax.nn.dot_product_attention(q, k, v, scale=scale, is_causal=causal, implementation="cudnn")
+        return y.swapaxes(1, 2)
+
+    # A mask stays with the plain form, which alone promises zeros for a query that sees nothing.
+    if mask is None and _cudnn_takes(q, k, v) and _has_cudnn_attention():
+        return lax.platform_dependent(q, k, v, cuda=fused, default=plain)
+    return plain(q, k, v)
+
+
+def _cudnn_takes(q: Array, k: Array, v: Array) -> bool:
+    same = q.ndim == 4 and q.shape == k.shape == v.shape and all(isinstance(n, int) and n for n in q.shape)
+    half = q.dtype in (jnp.bfloat16, jnp.float16)
+    return same and half and q.shape[2] % 2 == 0 and q.shape[3] % 8 == 0 and q.shape[3] <= 128
+
+
+@functools.cache
+def _has_cudnn_attention() -> bool:
+    """Whether the GPUs are NVIDIA's, Ampere or later. Without one, JAX refuses even to trace the fused form."""
+    try:
+        return all(float(device.compute_capability) >= 8 for device in jax.local_devices(backend="cuda"))
+    except RuntimeError:
+        return False

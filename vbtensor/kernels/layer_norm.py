@@ -1,0 +1,51 @@
+"""Norms whose statistics belong to one sample: layer, RMS and group normalisation."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .precision import rounded_once
+
+
+def _standardised(x: Array, axes: tuple[int, ...], eps: float) -> tuple[Array, Array]:
+    centred = x - x.mean(axes, keepdims=True)
+    inverse = lax.rsqrt(jnp.square(centred).mean(axes, keepdims=True) + eps)
+    return centred * inverse, inverse
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def _standardise(x: Array, axes: tuple[int, ...], eps: float) -> Array:
+    return _standardised(x, axes, eps)[0]
+
+
+@_standardise.defjvp
+def _standardise_jvp(axes: tuple[int, ...], eps: float, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """The backward pass needs only the output and two independent sums; autodiff chains three."""
+    (y, inverse), dot = _standardised(primals[0], axes, eps), tangents[0]
+    return y, inverse * (dot - dot.mean(axes, keepdims=True) - y * (dot * y).mean(axes, keepdims=True))
+
+
+def _affine(y: Array, weight: Array | None, bias: Array | None) -> Array:
+    y = y if weight is None else y * weight
+    return y if bias is None else y + bias
+
+
+@rounded_once
+def layer_norm(x: Array, weight: Array | None, bias: Array | None, *, rank: int, eps: float) -> Array:
+    return _affine(_standardise(x, tuple(range(-rank, 0)), eps), weight, bias)
+
+
+@rounded_once
+def rms_norm(x: Array, weight: Array | None, *, rank: int, eps: float | None) -> Array:
+    square = jnp.square(x).mean(tuple(range(-rank, 0)), keepdims=True)
+    return _affine(x * lax.rsqrt(square + (jnp.finfo(x.dtype).eps if eps is None else eps)), weight, None)
+
+
+@rounded_once
+def group_norm(x: Array, weight: Array | None, bias: Array | None, *, groups: int, eps: float) -> Array:
+    grouped = x.reshape(*x.shape[:-1], groups, x.shape[-1] // groups)
+    y = _standardise(grouped, (*range(1, x.ndim - 1), x.ndim), eps)
+    return _affine(y.reshape(x.shape), weight, bias)

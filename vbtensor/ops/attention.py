@@ -1,0 +1,72 @@
+"""Attention."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
+
+from ..core.dispatch import TensorLike, apply
+from ..core.dtypes import FLOATS, bool_
+from ..kernels import attention as kernels
+from .arguments import as_array, cast, float_or_default, in_dtype_of
+from .random import dropout
+
+if TYPE_CHECKING:
+    from ..tensors import Tensor
+
+
+def scaled_dot_product_attention(
+    q: TensorLike,
+    k: TensorLike,
+    v: TensorLike,
+    attn_mask: TensorLike | None = None,
+    dropout_p: float = 0,
+    is_causal: bool = False,
+    scale: float | None = None,
+) -> Tensor:
+    """softmax(q @ k^T * scale) @ v on (batch, heads, length, width), in q's dtype.
+
+    `attn_mask` broadcasts to (batch, heads, queries, keys). True means that the key takes part; a float mask
+    is added to the scores. With `is_causal`, query i sees keys 0 to i only. A query that may see no key gives
+    zeros. `scale` is 1 / sqrt(width) by default. Dropout is applied whenever `dropout_p` is not 0.
+    """
+    name = "scaled_dot_product_attention"
+    queries, keys, values = as_array(q), as_array(k), as_array(v)
+    shapes = queries.shape, keys.shape, values.shape
+    batch = _broadcast(*(shape[:-2] for shape in shapes))
+    if batch is None or min(map(len, shapes)) < 2 or (shapes[0][-1], shapes[2][-2]) != shapes[1][:-3:-1]:
+        raise ValueError(
+            f"{name}: q, k and v are {shapes[0]}, {shapes[1]} and {shapes[2]}. Each must be (batch, heads, "
+            "length, width); q and k share their width, and k and v their length."
+        )
+    mask = checked_mask(name, "attn_mask", attn_mask, (*batch, shapes[0][-2], shapes[1][-2]))
+    operands = in_dtype_of(cast(queries, float_or_default(queries.dtype)), keys, values)
+    factor = 1 / math.sqrt(max(shapes[0][-1], 1)) if scale is None else float(scale)
+    if isinstance(dropout_p, int | float) and dropout_p == 0:
+        return apply(kernels.attention, *operands, mask, causal=bool(is_causal), scale=factor)
+    weights = apply(kernels.attention_weights, *operands[:2], mask, causal=bool(is_causal), scale=factor)
+    return apply(kernels.weighted_values, dropout(weights, dropout_p), operands[2])
+
+
+def checked_mask(name: str, what: str, mask: TensorLike | None, shape: tuple[int, ...]) -> Any:
+    """A bool or float mask that broadcasts to `shape`, or None."""
+    if mask is None:
+        return None
+    array = as_array(mask)
+    if array.dtype != bool_ and array.dtype not in FLOATS:
+        raise TypeError(
+            f"{name}: {what} must be bool (True takes part) or float (added to the scores), got {array.dtype}. "
+            "For ones and zeros, write mask == 1."
+        )
+    if _broadcast(array.shape, shape) != shape:
+        raise ValueError(f"{name}: {what} is {array.shape}, which does not broadcast to {shape}.")
+    return array
+
+
+def _broadcast(*shapes: tuple[int, ...]) -> tuple[int, ...] | None:
+    try:
+        return tuple(jnp.broadcast_shapes(*shapes))
+    except ValueError:
+        return None
