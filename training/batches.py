@@ -11,7 +11,7 @@ import vbtensor as vb
 
 
 def map_leaves(fn: Callable[..., Any], *trees: Any) -> Any:
-    """Apply `fn` across nested tuples and dicts. Unlike `jax.tree.map`, a list is data and dicts keep order."""
+    """Apply `fn` across nested tuples and dicts. Unlike in JAX, a list is data and dicts keep order."""
     first = trees[0]
     if isinstance(first, Mapping):
         if not all(isinstance(tree, Mapping) and tree.keys() == first.keys() for tree in trees):

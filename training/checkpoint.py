@@ -64,8 +64,8 @@ def load(
     states = sections["objects"]
     if missing := [name for name in objects if name not in states]:
         raise ValueError(
-            f"load: {path} has no object named {missing[0]}; it has the objects {list(states)} and the values "
-            f"{list(sections['values'])}. Use the keywords that save was given."
+            f"load: {path} has no object named {missing[0]}; it has the objects {list(states)} and the "
+            f"values {list(sections['values'])}. Use the keywords that save was given."
         )
     # Each object checks its state before taking it, but only by trying; a later refusal undoes the rest.
     before = []

@@ -56,8 +56,8 @@ class OptaxGroup(ParamGroup):
     def _hyperparameter(self, key: str) -> vb.Tensor:
         if key not in self._layout.hyperparameters:
             raise KeyError(
-                f"Optimizer: the transform does not expose one {key}. Build it with inject_hyperparams, as in "
-                "optax.inject_hyperparams(optax.lion)(learning_rate=1e-4)."
+                f"Optimizer: the transform does not expose one {key}. Build it with inject_hyperparams, as "
+                "in optax.inject_hyperparams(optax.lion)(learning_rate=1e-4)."
             )
         return self._members.state[self._layout.hyperparameters[key]]
 

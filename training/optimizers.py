@@ -102,8 +102,8 @@ class Optimizer(Stateful):
             name, p = item if isinstance(item, tuple) and len(item) == 2 else (str(len(params)), item)
             if not isinstance(name, str) or not isinstance(p, vb.Tensor) or p.dtype not in FLOATS:
                 raise TypeError(
-                    f"{me}: a parameter must be a float tensor, got {item!r:.80}. To join two models, write "
-                    "[*a.parameters(), *b.parameters()]."
+                    f"{me}: a parameter must be a float tensor, got {item!r:.80}. To join two models, "
+                    "write [*a.parameters(), *b.parameters()]."
                 )
             if not p.is_leaf or p._view:
                 raise ValueError(
@@ -186,7 +186,7 @@ class Optimizer(Stateful):
             ]
         except ValueError as error:
             raise ValueError(
-                f"{type(self).__name__}.load_state_dict changed nothing: {error}. Build the optimizer as it was."
+                f"{type(self).__name__}.load_state_dict changed nothing: {error}. Build it as it was."
             ) from None
         for load in loads:
             load()

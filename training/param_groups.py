@@ -1,6 +1,6 @@
 """A group of parameters with its settings and its optimizer state.
 
-All state is made up front and held in tensors, so a compiled step finds it there and updates it on the device.
+All state is made up front and held in tensors, so a compiled step updates it on the device.
 """
 
 from __future__ import annotations

@@ -137,9 +137,8 @@ def test_a_step_makes_no_host_transfer(row, compiled):
     gradients = [vb.tensor(gradient) for gradient in draw(0)]
     step(*gradients)
     before = values(params)
-    with jax.transfer_guard("disallow_explicit"):
-        with pytest.raises(Exception, match="Disallowed host-to-device"):
-            vb.tensor(draw(0)[0])  # the guard works here
+    with jax.transfer_guard("disallow_explicit"), pytest.raises(Exception, match="Disallowed host-to-device"):
+        vb.tensor(draw(0)[0])  # the guard works here
     step(*gradients)  # takes back the buffers that were just read
     with jax.transfer_guard("disallow_explicit"):
         step(*gradients)
