@@ -75,8 +75,8 @@ class Module(Stateful):
             raise self._uninitialised()
         if isinstance(attributes.get(name), Parameter) and not isinstance(value, Parameter | None):
             raise TypeError(
-                f"{type(self).__name__}.{name} is a Parameter, and a {type(value).__name__} in its place would not "
-                f"train. Assign vb.Parameter(value), or write {name}.copy_(value) under vb.no_grad()."
+                f"{type(self).__name__}.{name} is a Parameter, and a {type(value).__name__} in its "
+                f"place would not train. Assign vb.Parameter(value), or use copy_ under vb.no_grad()."
             )
         super()._assign(name, value)
 
@@ -180,7 +180,7 @@ class Module(Stateful):
     def to(
         self, *targets: DeviceLike | DTypeLike, device: DeviceLike = None, dtype: DTypeLike | None = None
     ) -> Self:
-        """Move every tensor to a device, cast the float ones, or both, in place. Optimizers' state follows."""
+        """Move the tensors to a device, cast the float ones, or both, in place. Optimizers follow."""
         device, dtype = destination(targets, device, dtype)
         if dtype is not None and dtype not in FLOATS:
             raise TypeError(f"{type(self).__name__}.to: a module's dtype must be a float, got {dtype}.")
@@ -199,7 +199,7 @@ class Module(Stateful):
         return {name: x for name, x, saved in self._walk() if saved or isinstance(x, Parameter)}
 
     def state_dict(self) -> dict[str, Tensor]:
-        """A snapshot of the parameters and saved buffers. A shared tensor is there under each of its names."""
+        """A snapshot of the parameters and saved buffers. A shared tensor is under each of its names."""
         if context.capture is None:
             faults.settle()
         return {name: snapshot(x) for name, x in self._state().items()}
@@ -239,7 +239,7 @@ class Module(Stateful):
         return report
 
     def partition(self) -> tuple[dict[str, jax.Array], Self]:
-        """(The trainable arrays by name, a pytree of all the rest), for `jax.grad` and optax. See `vb.combine`."""
+        """(The trainable arrays by name, a pytree of the rest), for optax. `vb.combine` joins them."""
         trainable = {name: p for name, p in self.named_parameters() if p.requires_grad}
         rest = pytree.rebuilt(self, {id(p): None for p in trainable.values()})
         return {name: p.array for name, p in trainable.items()}, rest
@@ -270,7 +270,7 @@ pytree.register(Module)
 
 
 def combine(parameters: Mapping[str, Any], rest: pytree.M) -> pytree.M:
-    """A new module from the two halves that `partition` gives. It may be written to inside a JAX transform."""
+    """A new module from the halves that `partition` gives. It may be written to inside a JAX transform."""
     holes = {name: p for name, p in rest.named_parameters() if p._value is None}
     if holes.keys() != parameters.keys():
         raise ValueError(

@@ -40,7 +40,7 @@ def _take_apart(module: Module) -> tuple[list[tuple[str, Tensor]], Hashable]:
     tensors: list[tuple[str, Tensor]] = []
     seen: dict[int, int] = {}
 
-    def describe(path: str, value: Any) -> Hashable:
+    def describe(path: str, value: Any) -> Any:
         kind = type(value)
         if id(value) in seen:
             return "shared", seen[id(value)]
@@ -103,5 +103,5 @@ def register(kind: type[Module]) -> None:
 def rebuilt(module: M, leaves: dict[int, Any]) -> M:
     """A copy of `module` in which the tensors with these ids hold these leaves."""
     tensors, description = _take_apart(module)
-    copy: M = _put_together(description, (leaves[id(t)] if id(t) in leaves else t.array for _, t in tensors))
+    copy: M = _put_together(description, (leaves.get(id(t), t.array) for _, t in tensors))
     return copy

@@ -265,7 +265,7 @@ class Tensor(Variable):
     def _single(self, purpose: str) -> Any:
         if self.size != 1:
             raise ValueError(
-                f"{purpose} needs one value, but the shape is {self.shape}. Reduce it first, with mean(), any() or all()."
+                f"{purpose} needs one value, but the shape is {self.shape}. Use mean(), any() or all()."
             )
         return self._host(purpose).item()
 
@@ -306,7 +306,8 @@ class Tensor(Variable):
         if context.capture is not None or self._capture is not None or is_traced(array):
             return f"{name}(<traced>, shape={self.shape}, dtype={self.dtype})"
         values = np.array2string(self.numpy(), separator=", ", prefix=f"{name}(")
-        return f"{name}({values}, shape={self.shape}, dtype={self.dtype}{', requires_grad=True' * self.requires_grad})"
+        flag = ", requires_grad=True" if self.requires_grad else ""
+        return f"{name}({values}, shape={self.shape}, dtype={self.dtype}{flag})"
 
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> np.ndarray[Any, Any]:
         self._require_untaped("NumPy")
@@ -326,7 +327,7 @@ class Tensor(Variable):
             return jax.device_put(self.array, may_alias=False).__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:
-        return self.array.__dlpack_device__()
+        return self._read().__dlpack_device__()
 
     def _require_untaped(self, consumer: str) -> None:
         if context.grad and self.requires_grad:

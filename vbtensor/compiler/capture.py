@@ -55,7 +55,7 @@ class Capture:
         self._open = OpenTrace()
 
     def run(self, body: Callable[[], Any]) -> tuple[Callable[[Sequence[Any]], Any], list[Any]]:
-        """A pure function from (slot values, then constants) to (what `body` gave, fault); and the constants."""
+        """The constants, after a pure function from (slot values, constants) to (`body()`, fault)."""
 
         def traced() -> Any:
             self.trace = trace_state()
@@ -74,7 +74,11 @@ class Capture:
 
     def shadow(self, tensor: Variable) -> Variable:
         if (slot := self.slots.get(id(tensor))) is None:
-            outer = tensor if self.parent in (None, tensor._capture) else self.parent.shadow(tensor)  # type: ignore[union-attr]
+            outer = (
+                tensor
+                if self.parent is None or self.parent is tensor._capture
+                else self.parent.shadow(tensor)
+            )
             shadow = wrap(self._open.new_input(outer.shape, outer.dtype))
             shadow._capture, shadow._trace, shadow._grad = self, self.trace, UNREAD
             shadow._requires_grad, shadow._view = outer._requires_grad, outer._view

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from ..core import dispatch, nests
-from ..core.context import context, x64
+from ..core.context import context
 from ..core.devices import DeviceLike
 from ..core.dtypes import host_array
 from ..core.stateful import Stateful
@@ -68,7 +68,7 @@ class Compiled(Generic[P, R]):
             if not isinstance(found, str):
                 if self._last is None or self._last[1]() is not program:
                     self._remember(key, program)
-                return program.replay(found)  # type: ignore[no-any-return]
+                return program.replay(found)
             reason = reason or found
         return self._first_call(call, key, reason)
 
@@ -93,8 +93,8 @@ class Compiled(Generic[P, R]):
         if self.trace_count % WARN_EVERY == 0:
             warnings.warn(
                 f"vb.jit has compiled {self._name} {self.trace_count} times, this time because of a change in "
-                f"{reason or self._difference(key)}. Pass what changes as a tensor or a float argument, and "
-                "keep shapes fixed.",
+                f"{reason or self._difference(key)}. Pass what changes as a tensor or a float argument, "
+                "and keep shapes fixed.",
                 RuntimeWarning,
                 stacklevel=3,
             )
@@ -136,29 +136,22 @@ class Compiled(Generic[P, R]):
         self._programs.clear()
         self._last, self.trace_count = None, 0
 
-    def _traced(self) -> tuple[Program, Any]:
+    def _latest(self) -> Program:
         if self._last is None or (program := self._last[1]()) is None or program.signature is None:
             raise RuntimeError(f"{self._name} has no program yet. Call it once first.")
-        return program, program.run.trace(*program.signature)
+        return program
 
     def report(self) -> Report:
         """The compile time, FLOPs and peak memory of the program that ran last."""
-        with x64(self._wide()):
-            program, traced = self._traced()
-            compiled = traced.lower().compile()
+        compiled = self._latest().lower().compile()
         memory = compiled.memory_analysis()
         held = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
         flops = (compiled.cost_analysis() or {}).get("flops", 0.0)
-        return Report(program.compile_seconds, flops, held + memory.temp_size_in_bytes)
+        return Report(self._latest().compile_seconds, flops, held + memory.temp_size_in_bytes)
 
     def as_text(self, platform: str | None = None) -> str:
         """The StableHLO of the program that ran last, for this machine or a platform such as "cuda"."""
-        with x64(self._wide()):
-            lowered = self._traced()[1].lower(lowering_platforms=None if platform is None else (platform,))
-        return str(lowered.as_text(debug_info=True))
-
-    def _wide(self) -> bool:
-        return self._last is not None and (program := self._last[1]()) is not None and program.plan.wide
+        return self._latest().lower(platform).as_text(debug_info=True)
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
@@ -170,13 +163,13 @@ class Compiled(Generic[P, R]):
         return self if instance is None else MethodType(self, instance)
 
 
-def _parse(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Hashable]:
+def _parse(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Any]:
     """The call, and the key that picks its programs."""
     leaves: list[Any] = []
     structure = nests.flatten((args, kwargs, context.key), leaves)
     traced: list[int] = []
     tensors: list[Variable] = []
-    kinds: list[Hashable] = []
+    kinds: list[Any] = []
     for i, leaf in enumerate(leaves):
         tensor: Variable
         if isinstance(leaf, Variable):

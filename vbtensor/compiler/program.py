@@ -33,7 +33,7 @@ class Program:
     ) -> None:
         self.plan, self.name, self.mesh = plan, name, mesh
         self.compile_seconds = 0.0
-        self.signature: Any = None  # of the last first call, for lowering it again
+        self.signature: Any = None  # the types of the first call's arrays, for `lower`
         self._epoch = Variable._epoch[0]
         self._mark = True if mesh is None else mesh.replicated
         self._state = {id(reference()): i for i, reference in enumerate(plan.state)}
@@ -47,7 +47,12 @@ class Program:
         placement = (
             mesh.replicated if mesh else plan.device and jax.sharding.SingleDeviceSharding(plan.device)
         )
-        self.run = jax.jit(function, donate_argnums=0, **({"out_shardings": placement} if placement else {}))
+        options: dict[str, Any] = {"out_shardings": placement} if placement else {}
+        self.run: Any = jax.jit(function, donate_argnums=0, **options)
+
+    def lower(self, platform: str | None = None) -> Any:
+        with x64(self.plan.wide):
+            return self.run.trace(*self.signature).lower(lowering_platforms=platform and (platform,))
 
     def locate(self, call: Call) -> list[Any]:
         """The tensors that the plan's positions stand for in this call."""
@@ -60,7 +65,7 @@ class Program:
         """`locate` if the program fits this call, or else what has changed."""
         plan = self.plan
         if (reason := plan.check(function, call.leaves)) is not None:
-            return reason  # type: ignore[no-any-return]
+            return reason
         tensors = self.locate(call)
         if self._epoch != Variable._epoch[0]:
             if [tensor._form() for tensor in tensors[: len(plan.state)]] != plan.forms:

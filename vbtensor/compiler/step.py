@@ -22,8 +22,9 @@ from ..core.stateful import Stateful
 from ..core.variable import UNREAD, Variable, wrap
 from ..ops.arguments import cast
 from .capture import Capture
-from .guards import Guards, is_plain
+from .guards import Guards
 from .mesh import DataParallel
+from .watch import is_plain
 
 if TYPE_CHECKING:
     from ..tensors import Tensor
@@ -100,7 +101,8 @@ class Step(Capture):
             plan.function, plan.constants = self.run(lambda: self._body(function, call, guards))
         finally:
             guards.undo_writes()
-        plan.check, plan.wide = guards.finish(), self.wide
+        guards.require_no_draws()
+        plan.check, plan.wide = guards.compile(), self.wide
         plan.attributes = [(weakref.ref(o, self._on_death), n, v) for o, n, _, v in guards.writes.values()]
         return plan
 
@@ -141,7 +143,7 @@ class Step(Capture):
         leaves: list[Any] = []
         plan.structure = nests.flatten(result, leaves)
         leaves = [cast(x, float32) if isinstance(x, Variable) and x._is_number else x for x in leaves]
-        pending = [leaf for leaf in leaves if isinstance(leaf, Variable)]
+        pending: list[Any] = [leaf for leaf in leaves if isinstance(leaf, Variable)]
         pending += [slot.shadow._grad for slot in self.slots.values()]
         for tensor in pending:  # give every outside tensor that is left somewhere a slot
             if tensor is not None and tensor is not UNREAD and tensor._live() is tensor:
@@ -196,7 +198,7 @@ class Step(Capture):
     def _untraced_result(self, leaf: Any, guards: Guards) -> tuple[str, Any]:
         if is_plain(leaf) or isinstance(leaf, np.ndarray):
             return "constant", leaf
-        if isinstance(leaf, Stateful) and not guards.is_newborn(leaf):
+        if isinstance(leaf, Stateful) and id(leaf) not in guards.newborn:
             return "reference", weakref.ref(leaf, self._on_death)
         raise TypeError(
             f"vb.jit: the function returned a {type(leaf).__name__}. Return tensors and plain values, in "
@@ -216,7 +218,7 @@ class Step(Capture):
         return gradient
 
     def require(self, valid: faults.Range, array: Any) -> None:
-        """Labels that are themselves an argument are checked before the launch, so the error comes at once."""
+        """Labels that are themselves an argument are checked before the launch, and so raise at once."""
         if self._mesh is None and jax.default_backend() == "cpu":
             for double in self._arguments:
                 if (slot := self.slots.get(id(double))) and slot.first_value is array:
@@ -227,8 +229,8 @@ class Step(Capture):
     def place(self, device: Device) -> None:
         if self.plan.device not in (None, device) and self._mesh is None:
             raise RuntimeError(
-                f"vb.jit: the function puts tensors on {self.plan.device} and on {device}, but a program runs "
-                "on one device. Move them outside it."
+                f"vb.jit: the function puts tensors on {self.plan.device} and on {device}, but a program "
+                "runs on one device. Move them outside it."
             )
         self.plan.device = device if self._mesh is None else None
 

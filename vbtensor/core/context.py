@@ -29,13 +29,14 @@ class Context(threading.local):
     grad_trace: object = None  # the JAX trace in which grad mode was last switched
     autocast: np.dtype[Any] | None = None
     anomaly = False
+    inside_op: str | None = None  # the name of the `vb.op` that is running while gradients are recorded
     key: Variable | None = None  # set by `vb.rng`
     observer: Callable[..., Any] | None = None  # runs each module in its place, for `Module.summary`
     capture: Capture | None = None  # the function being traced by `vb.jit`, `scan` or `checkpoint`
     guards: Guards | None = None  # what the function being traced by `vb.jit` has read
 
     def __init__(self) -> None:
-        self.faults: deque[jax.Array] = deque()  # verdicts of compiled range checks, not looked at yet
+        self.faults: deque[Any] = deque()  # verdicts of compiled range checks, not looked at yet
 
 
 context = Context()

@@ -188,7 +188,7 @@ def _as_at_forward_time(pullback: Callable[..., Any], wide: bool) -> Callable[..
 def _adapt_numbers(
     op: Op, operands: Sequence[Any], arrays: list[Any], wide: bool, wrap_result: Any
 ) -> tuple[list[Any], bool, Any]:
-    """Give traced Python floats the manners of plain ones: float64 among themselves, else the tensor's dtype."""
+    """Treat traced Python floats as plain ones: float64 among themselves, and else the tensor's dtype."""
     is_number = [isinstance(x, Variable) and x._is_number for x in operands]
     others = [
         a.dtype for a, number in zip(arrays, is_number, strict=True) if not number and hasattr(a, "dtype")

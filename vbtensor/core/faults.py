@@ -61,7 +61,7 @@ _numbers: dict[str, int] = {}
 def saturate(array: jax.Array) -> jax.Array:
     """Integers as int32, with those too large kept too large instead of wrapped round into range."""
     if not np.can_cast(array.dtype, np.int32):
-        array = jnp.clip(array, max(jnp.iinfo(array.dtype).min, -(2**31)), 2**31 - 1)
+        array = jnp.clip(array, max(np.iinfo(array.dtype).min, -(2**31)), 2**31 - 1)
     return array.astype(jnp.int32)
 
 

@@ -1,6 +1,6 @@
 """Nested arguments and results. Unlike `jax.tree`, this keeps the order of dicts and stops at tensors."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -9,7 +9,7 @@ from .stateful import Stateful
 from .variable import Variable
 
 
-def flatten(nest: Any, leaves: list[Any]) -> Hashable:
+def flatten(nest: Any, leaves: list[Any]) -> Any:
     """Append the leaves of `nest` and give its structure, in which None stands for a leaf."""
     kind = type(nest)
     if kind is tuple or kind is list:

@@ -12,7 +12,7 @@ class Stateful:
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
         if context.guards is not None:
-            context.guards.born(self)
+            context.guards.newborn[id(self)] = self
         return self
 
     if not TYPE_CHECKING:  # to a type checker these would make every attribute name valid

@@ -54,7 +54,7 @@ class OpenTrace:
         Gives a pure function of one list, the inputs in the order they were made followed by the large
         constants, and those constants. Built into a program they would slow its compilation.
         """
-        traced = []
+        traced: list[Any] = []
 
         def outer() -> None:
             with core.take_current_trace() as self._outer:

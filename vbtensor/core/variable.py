@@ -147,6 +147,11 @@ class Variable:
     @property
     def array(self) -> jax.Array:
         """The `jax.Array`, for use with `jnp`. The tape does not follow it; see `vb.op`."""
+        if context.inside_op and self.requires_grad:
+            raise RuntimeError(
+                f"{context.inside_op} closes over a tensor that requires grad, and would give it none. Pass "
+                "that tensor to the op by position, or detach() it."
+            )
         if context.faults and context.capture is None:
             faults.settle()
         return self._read()

@@ -155,7 +155,8 @@ def op(fn: Callable[..., Any], backward: Callable[..., Any] | None = None) -> Ca
             function = jax.custom_vjp(kernel)
             function.defvjp(lambda *arrays: (function(*arrays), arrays), rule)
         inputs = [value for flag, value in zip(is_input, args, strict=True) if flag]
-        return call(Op(name, function, {}, pure=False), inputs)
+        with Mode(inside_op=name if context.grad and not in_jax_transform() else None):
+            return call(Op(name, function, {}, pure=False), inputs)
 
     return run
 

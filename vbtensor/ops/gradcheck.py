@@ -50,8 +50,8 @@ def gradcheck(
             taped = 0.0 if gradient is None else float(np.vdot(gradient.numpy(), direction))
             if not abs(taped - numeric) <= atol + rtol * abs(numeric):
                 raise AssertionError(
-                    f"gradcheck: along a random direction in input {i}, the tape gives {taped:.9g} and finite "
-                    f"differences give {numeric:.9g}."
+                    f"gradcheck: along a random direction in input {i}, the tape gives {taped:.9g} and "
+                    f"finite differences give {numeric:.9g}."
                 )
     if order > 1:
 
