@@ -61,6 +61,8 @@ _INSTEAD = {
     "type_as": "x.astype(other.dtype)",
     "normal_": "layers.init.normal_(x, mean, std)",
     "uniform_": "layers.init.uniform_(x, a, b)",
+    "values": "x.max(axis) or x.sort(axis) alone: they give only the values",
+    "indices": "x.argmax(axis) or x.argsort(axis)",
     "retain_grad": "vb.grad(loss, x)",
 }
 

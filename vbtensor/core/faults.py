@@ -27,6 +27,7 @@ class Range(NamedTuple):
     high: int
     message: str
     ignore: int | None = None
+    error: type[Exception] = IndexError
 
     def require(self, array: Any) -> None:
         if not is_traced(array):
@@ -41,7 +42,7 @@ class Range(NamedTuple):
             culprits = values[(values < self.low) | (values >= self.high)]
             culprits = culprits if self.ignore is None else culprits[culprits != self.ignore]
             if culprits.size:
-                raise IndexError(self.message.replace("{}", str(culprits[0])))
+                raise self.error(self.message.replace("{}", str(culprits[0])))
 
     def fault(self, array: jax.Array) -> Any:
         if array.size == 0:
@@ -51,11 +52,11 @@ class Range(NamedTuple):
         bad = (values < self.low) | (values >= self.high)
         if self.ignore is not None:
             bad &= values != self.ignore
-        number = _numbers.setdefault(self.message, len(_numbers) + 1)
+        number = _numbers.setdefault((self.error, self.message), len(_numbers) + 1)
         return jnp.where(bad.any(), jnp.stack([jnp.int32(number), values[bad.argmax()]]), 0)
 
 
-_numbers: dict[str, int] = {}
+_numbers: dict[tuple[type[Exception], str], int] = {}
 
 
 def saturate(array: jax.Array) -> jax.Array:
@@ -76,8 +77,9 @@ def raise_if_set(fault: Any) -> None:
     number, value = np.asarray(fault).tolist()
     if number:
         context.faults.clear()
-        raise IndexError(
-            list(_numbers)[number - 1].replace("{}", str(value))
+        error, message = list(_numbers)[number - 1]
+        raise error(
+            message.replace("{}", str(value))
             + " (Found in a compiled call. From that call until now no tensor was changed.)"
         )
 
@@ -93,5 +95,5 @@ def settle(wait: bool = True) -> None:
 def _report_unseen() -> None:
     try:
         settle()
-    except IndexError as error:
-        print(f"IndexError: {error}", file=sys.stderr)
+    except Exception as error:
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
