@@ -13,7 +13,7 @@ from vbtensor.core.dispatch import apply
 from vbtensor.core.dtypes import FLOATS, INTEGERS
 from vbtensor.core.faults import Range
 from vbtensor.kernels import losses as kernels
-from vbtensor.ops.arguments import as_array, cast, checked_indices
+from vbtensor.ops.arguments import as_array, cast, checked_indices, require_broadcast
 
 
 def _prediction(name: str, value: vb.TensorLike, reduction: str, *more_reductions: str) -> Any:
@@ -90,12 +90,12 @@ def binary_cross_entropy_with_logits(
     pos_weight: vb.TensorLike | None = None,
 ) -> vb.Tensor:
     """-weight * (pos_weight * target * log sigmoid(input) + (1 - target) * log sigmoid(-input))."""
-    logits = _prediction("binary_cross_entropy_with_logits", input, reduction)
-    factors = [
-        None if x is None else vb.broadcast_to(cast(x, logits.dtype), logits.shape)
-        for x in (weight, pos_weight)
-    ]
-    return _pointwise(kernels.binary_cross_entropy_with_logits, logits, target, *factors, reduction=reduction)
+    kernel = kernels.binary_cross_entropy_with_logits
+    logits = _prediction(kernel.__name__, input, reduction)
+    for what, factor in (("weight", weight), ("pos_weight", pos_weight)):
+        if factor is not None:
+            require_broadcast(kernel.__name__, what, as_array(factor).shape, logits.shape)
+    return _pointwise(kernel, logits, target, weight, pos_weight, reduction=reduction)
 
 
 def mse_loss(input: vb.TensorLike, target: vb.TensorLike, reduction: str = "mean") -> vb.Tensor:

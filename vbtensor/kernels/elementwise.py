@@ -39,7 +39,7 @@ def _divide(a: Array, b: Array) -> Array:
 
 _divide.defjvps(  # JAX's own rule squares b, which overflows long before the gradient does
     lambda tangent, _, a, b: tangent / b,
-    lambda tangent, y, a, b: -tangent * (y / b),
+    lambda tangent, y, a, b: -(tangent / b) * y,
 )
 
 
@@ -94,6 +94,12 @@ def integer_pow(base: Array, *, exponent: int) -> Array:
 
 def reciprocal(x: Array) -> Array:
     return divide(jnp.ones_like(x), x)
+
+
+# JAX derives these gradients from the rounded result: for tanh in bfloat16, that can be 9% off.
+exp, sqrt, sin, cos, tanh, log1p = map(
+    rounded_once, (jnp.exp, jnp.sqrt, jnp.sin, jnp.cos, jnp.tanh, jnp.log1p)
+)
 
 
 @rounded_once

@@ -65,7 +65,7 @@ def as_array(x: TensorLike) -> Any:
 
 def cast(x: Any, dtype: DType) -> Any:
     """`x` in `dtype`, with no op where none is needed. None stays None."""
-    if x is None or (getattr(x, "dtype", None) == dtype and not getattr(x, "_is_number", False)):
+    if x is None or (hasattr(x, "dtype") and x.dtype == dtype and not getattr(x, "_is_number", False)):
         return x
     if isinstance(x, Variable | jax.Array):
         return apply(elementwise.astype, x, dtype=dtype)
@@ -118,6 +118,8 @@ def as_shape(name: str, sizes: Sequence[Any], least: int = 0) -> tuple[int, ...]
 
 def one_axis(name: str, axis: Any, shape: Sequence[int], extra: int = 0) -> int:
     """`axis` counted from the front. `extra` is the number of axes that the op is about to add."""
+    if isinstance(axis, bool):  # PyTorch's x.std(False) asks for the biased estimate
+        raise TypeError(f"{name}: axis must be an int, got {axis}. Pass options by keyword.")
     rank, axis = len(shape) + extra, as_int(name, "axis", axis)
     if not -rank <= axis < rank:
         choice = f"Choose one from {-rank} to {rank - 1}." if rank else "A scalar has none."
@@ -132,6 +134,13 @@ def axes(name: str, axis: Axis, shape: Sequence[int], extra: int = 0) -> tuple[i
     if len(set(found)) < len(found):
         raise ValueError(f"{name}: {axis} names an axis twice.")
     return found
+
+
+def require_broadcast(name: str, what: str, shape: Sequence[int], target: Sequence[int]) -> None:
+    if len(shape) > len(target) or any(
+        n not in (1, m) for n, m in zip(shape[::-1], target[::-1], strict=False)
+    ):
+        raise ValueError(f"{name}: {what} has shape {shape}, which does not broadcast to {target}.")
 
 
 def checked_indices(name: str, what: str, indices: TensorLike, valid: Range) -> Any:

@@ -16,7 +16,7 @@ from ..core.dtypes import DTypeLike, as_dtype, float32, int32
 from ..core.tracing import EAGER, trace_state
 from ..core.variable import Variable, to_device_array, wrap
 from ..kernels.elementwise import broadcast_to
-from .arguments import Shape, as_array, as_int, as_shape, cast, dtype_or
+from .arguments import Shape, as_array, as_int, as_shape, cast, dtype_or, require_broadcast
 from .placement import astype, snapshot, to
 
 if TYPE_CHECKING:
@@ -74,6 +74,7 @@ def full(
     if dtype is None:
         dtype = float32 if getattr(fill_value, "_is_number", False) else as_array(fill_value).dtype
     value = cast(fill_value, as_dtype(dtype))
+    require_broadcast("full", "fill_value", value.shape, sizes)
     if isinstance(value, np.ndarray) and trace_state() == EAGER and math.prod(sizes) <= 2**16:
         made = wrap(to_device_array(np.broadcast_to(value, sizes)))  # quicker than compiling for this shape
     else:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from ..core.dispatch import TensorLike, apply, as_operand
-from ..core.dtypes import FLOATS, INTEGERS, bool_
+from ..core.dtypes import FLOATS, INTEGERS, bool_, int64, uint32
 from ..core.faults import Range
 from ..kernels import elementwise as kernels
-from .arguments import as_array, checked_indices, numpy_keywords
+from .arguments import as_array, cast, checked_indices, numpy_keywords
 
 if TYPE_CHECKING:
     from ..tensors import Tensor
@@ -27,7 +27,15 @@ def _mixed(kernel: Callable[..., Any], *operands: Any) -> Tensor:
         given = [as_operand(x) for x in operands]
         dtypes = [x.dtype for x in given if hasattr(x, "dtype") and x.dtype != bool_]
         operands = tuple(_fitted(kernel, x, dtypes) if type(x) is int else x for x in given)
+    for operand in operands:
+        if getattr(operand, "dtype", None) == uint32:
+            return apply(kernel, *_beside_uint32(operands))
     return apply(kernel, *operands)
+
+
+def _beside_uint32(operands: Sequence[Any]) -> list[Any]:
+    """Signed integers as int64. Outside 64-bit mode JAX would promote them and uint32 to int32."""
+    return [x if x is None or as_array(x).dtype.kind != "i" else cast(x, int64) for x in operands]
 
 
 def _fitted(kernel: Callable[..., Any], number: int, dtypes: list[Any]) -> Any:
@@ -79,7 +87,8 @@ def _divisor(name: str, a: TensorLike, b: TensorLike) -> TensorLike:
     """XLA answers an integer division by zero with an arbitrary number."""
     if not _is_float(a) and not _is_float(b):
         nonzero = ((np.asarray(b) if isinstance(b, int) else as_array(b)) != 0).astype(np.int32)
-        checked_indices(name, "divisors", nonzero, Range(1, 2, f"{name}: integer division by {{}}."))
+        valid = Range(1, 2, f"{name}: integer division by {{}}.", error=ZeroDivisionError)
+        checked_indices(name, "divisors", nonzero, valid)
     return b
 
 
@@ -97,7 +106,7 @@ def pow(base: TensorLike, exponent: TensorLike) -> Tensor:
     """base ** exponent."""
     if not _is_float(base) and as_array(exponent).dtype in INTEGERS:
         message = "pow: an integer to the power {} is not an integer. Convert the base with .float()."
-        checked_indices("pow", "exponents", exponent, Range(0, 2**31 - 1, message))
+        checked_indices("pow", "exponents", exponent, Range(0, 2**31 - 1, message, error=ValueError))
     if type(exponent) is int and -4 <= exponent <= 4:  # repeated multiplication is exact and quick
         return apply(kernels.integer_pow, base, exponent=exponent)
     return _mixed(kernels.pow, base, exponent)
@@ -154,7 +163,7 @@ def reciprocal(x: TensorLike) -> Tensor:
 
 def exp(x: TensorLike) -> Tensor:
     """e ** x."""
-    return apply(jnp.exp, x)
+    return apply(kernels.exp, x)
 
 
 def expm1(x: TensorLike) -> Tensor:
@@ -169,12 +178,12 @@ def log(x: TensorLike) -> Tensor:
 
 def log1p(x: TensorLike) -> Tensor:
     """log(1 + x), accurate near 0."""
-    return apply(jnp.log1p, x)
+    return apply(kernels.log1p, x)
 
 
 def sqrt(x: TensorLike) -> Tensor:
     """The square root."""
-    return apply(jnp.sqrt, x)
+    return apply(kernels.sqrt, x)
 
 
 def rsqrt(x: TensorLike) -> Tensor:
@@ -214,17 +223,17 @@ def round(x: TensorLike) -> Tensor:
 
 def sin(x: TensorLike) -> Tensor:
     """The sine of x in radians."""
-    return apply(jnp.sin, x)
+    return apply(kernels.sin, x)
 
 
 def cos(x: TensorLike) -> Tensor:
     """The cosine of x in radians."""
-    return apply(jnp.cos, x)
+    return apply(kernels.cos, x)
 
 
 def tanh(x: TensorLike) -> Tensor:
     """The hyperbolic tangent."""
-    return apply(jnp.tanh, x)
+    return apply(kernels.tanh, x)
 
 
 def erf(x: TensorLike) -> Tensor:

@@ -11,7 +11,7 @@ from ..core.dtypes import FLOATS
 from ..core.tracing import is_traced
 from ..core.variable import Variable, to_device_array, wrap
 from . import elementwise, indexing
-from .arguments import as_array, cast, numpy_keywords
+from .arguments import as_array, cast, numpy_keywords, require_broadcast
 from .creation import full
 from .placement import to
 
@@ -68,7 +68,8 @@ def augmented(operation: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Tens
 def copy_(x: Tensor, source: TensorLike) -> Tensor:
     """Overwrite x with `source`, broadcast, cast and moved to fit."""
     array = cast(source, x.dtype)
-    if as_array(array).shape == x.shape and not getattr(array, "requires_grad", False):
+    require_broadcast("copy_", "the source", shape := as_array(array).shape, x.shape)
+    if shape == x.shape and not getattr(array, "requires_grad", False):
         return assign(
             "copy_", x, array if isinstance(array, Variable._plain) else wrap(to_device_array(array))
         )

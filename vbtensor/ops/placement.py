@@ -30,11 +30,11 @@ def clone(x: Variable) -> Tensor:
     return apply(elementwise.astype, x, dtype=x.dtype)
 
 
-def snapshot(x: Variable) -> Tensor:
-    """The present values with no history. Arrays never change, so nothing is copied."""
-    array = x._read()
+def snapshot(x: Variable, like: Variable | None = None) -> Tensor:
+    """The present values with no history and no copying, in the class that ops on `like` give."""
+    array, make = x._read(), (x if like is None else like)._wrap_result or wrap
     with x64(is_traced(array) and array.dtype in WIDE):
-        result: Tensor = (x._wrap_result or wrap)(jax.lax.stop_gradient(array) if is_traced(array) else array)
+        result: Tensor = make(jax.lax.stop_gradient(array) if is_traced(array) else array)
     return result
 
 

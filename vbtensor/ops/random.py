@@ -17,6 +17,7 @@ from ..core.dtypes import FLOATS, INTEGERS, DTypeLike, as_dtype, float32, int32
 from ..core.faults import Range
 from ..core.tracing import is_traced
 from ..core.variable import Variable
+from ..kernels.elementwise import divide
 from .arguments import Shape, as_array, as_int, as_shape, checked_indices, dtype_or
 from .creation import finish, like, tensor
 from .placement import clone, snapshot
@@ -191,7 +192,7 @@ def _fewest_choices(weights: jax.Array) -> jax.Array:
 def _multinomial(key: jax.Array, weights: jax.Array, *, count: int, replacement: bool) -> jax.Array:
     weights = weights.astype(jnp.promote_types(weights.dtype, jnp.float32))
     if replacement and count > 1:  # by the distribution function, which needs no (count, choices) array
-        totals = jnp.cumsum(weights / weights.max(-1, keepdims=True), -1)
+        totals = jnp.cumsum(divide(weights, weights.max(-1, keepdims=True)), -1)
         # XLA adds in a tree, so rounding could give a weight of 0 a step of its own.
         totals = jax.lax.cummax(jnp.where(weights > 0, totals, 0), weights.ndim - 1)
         draws = 1 - jax.random.uniform(_typed(key), (*weights.shape[:-1], count), weights.dtype)
@@ -212,7 +213,8 @@ def multinomial(weights: TensorLike, num_samples: int, replacement: bool = False
         f"multinomial: a row has {{}} usable weights and needs {needed}. Weights must be finite and not "
         "negative: pass probabilities, not logits."
     )
-    checked_indices("multinomial", "counts", apply(_fewest_choices, array), Range(needed, 2**31 - 1, message))
+    valid = Range(needed, 2**31 - 1, message, error=ValueError)
+    checked_indices("multinomial", "counts", apply(_fewest_choices, array), valid)
     return apply(_multinomial, next_key(), array, count=count, replacement=replacement)
 
 
@@ -231,7 +233,7 @@ def dropout(x: TensorLike, p: float = 0.5, training: bool = True) -> Tensor:
     """Zero each value with probability p and scale the rest by 1 / (1 - p); x itself if not training."""
     array = as_array(x)
     if isinstance(p, Variable):
-        valid = Range(0, 1, "dropout: p must be from 0 to 1.")
+        valid = Range(0, 1, "dropout: p must be from 0 to 1.", error=ValueError)
         checked_indices("dropout", "flags", apply(_outside_unit, p), valid)
     elif not 0 <= p <= 1:
         raise ValueError(f"dropout: p must be from 0 to 1, got {p}.")
