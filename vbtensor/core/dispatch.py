@@ -126,10 +126,12 @@ def call(op: Op, operands: Sequence[Any]) -> Any:
     if numbers:
         arrays, wide, wrap_result = _adapt_numbers(op, operands, arrays, wide, wrap_result)
 
-    pullback = None
+    result = pullback = None
+    if (active := router) is not None:  # outside the `try`: errors in a user's kernel keep their traceback
+        with x64(wide):
+            result = active.forward(op, arrays)
     try:
         with x64(wide):
-            result = None if router is None else router.forward(op, arrays)
             if result is None and recording and taped and (capture is not None or not op.pure):
                 # XLA does not merge every forward pass that a later VJP would repeat.
                 result, pullback = op.vjp([parent is not None for parent in parents], arrays)
@@ -208,7 +210,7 @@ def _adapt_numbers(
 
 
 def _require_x64(op: Op, arrays: list[Any]) -> None:
-    if not jax.config.jax_enable_x64 and any(getattr(a, "dtype", None) == float64 for a in arrays):  # type: ignore[attr-defined]
+    if not jax.config.jax_enable_x64 and any(getattr(a, "dtype", float32) == float64 for a in arrays):  # type: ignore[attr-defined]
         raise TypeError(
             f"{op.name}: float64 inside a JAX transform would be rounded to float32. Put the whole "
             "transform inside `with jax.enable_x64(True):`, or use float32."
