@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -25,11 +26,30 @@ def _weighted(weights: Array, logs: Array) -> Array:
     return weights * jnp.where((weights == 0) & (logs == -jnp.inf), 0, logs)
 
 
-def _label_losses(logits: Array, labels: Array) -> Array:
-    """-log softmax(logits)[label] for each row, without forming the log-probabilities."""
-    shifted, _ = below_peak(logits, -1)
-    chosen = jnp.where(labels[..., None] == jnp.arange(logits.shape[-1]), shifted, 0)
-    return jnp.log(jnp.exp(shifted).sum(-1)) - chosen.sum(-1)
+def _label_terms(logits: Array, labels: Array, counted: Array) -> tuple[Array, Array]:
+    """-log softmax(logits)[label] for each row, and its gradient: softmax - one-hot.
+
+    An ignored row may hold anything, NaN included. It is blanked after the peak is taken, where that fuses
+    with `exp`; blanking it first would copy the logits.
+    """
+    shifted, peak = below_peak(logits, -1)
+    weights = jnp.exp(jnp.where(counted[..., None], shifted, 0))
+    total = weights.sum(-1, keepdims=True)
+    total = jnp.where(total == 0, 1, total)  # every class is masked: the loss is inf, not NaN
+    chosen = jnp.take_along_axis(logits, labels[..., None], -1, mode="clip")
+    losses = jnp.log(total) - (jnp.minimum(chosen, peak) - peak)  # `minimum` as in `below_peak`
+    return losses[..., 0], weights * (1 / total) - (labels[..., None] == jnp.arange(logits.shape[-1]))
+
+
+@jax.custom_jvp
+def _label_losses(logits: Array, labels: Array, counted: Array) -> Array:
+    return _label_terms(logits, labels, counted)[0]
+
+
+@_label_losses.defjvp
+def _label_losses_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """The backward pass rescales the exponentials in place, where autodiff would scatter and add."""
+    return _label_losses(*primals), (_label_terms(*primals)[1] * tangents[0]).sum(-1)
 
 
 def cross_entropy(
@@ -39,12 +59,12 @@ def cross_entropy(
     dtype, classes = logits.dtype, logits.shape[-1]
     labels = labels.astype(jnp.int32) if labels.dtype.itemsize < 4 else labels
     counted = labels != ignore_index if ignore_index >= 0 or labels.dtype.kind == "i" else labels == labels
-    # An ignored row may hold anything, NaN included, and must not reach the gradient.
-    logits = jnp.where(counted[..., None], logits, 0).astype(jnp.promote_types(dtype, jnp.float32))
+    logits = logits.astype(jnp.promote_types(dtype, jnp.float32))
     labels = jnp.where(counted, labels, 0)
     scale = jnp.where(counted, 1 if weight is None else weight[labels], 0).astype(logits.dtype)
-    losses = -_weighted(scale, -_label_losses(logits, labels))
+    losses = -_weighted(scale, -jnp.where(counted, _label_losses(logits, labels, counted), 0))
     if smoothing is not None:
+        logits = jnp.where(counted[..., None], logits, 0)
         each = jnp.asarray(1 if weight is None else weight, logits.dtype)
         spread = -_weighted(each, log_softmax(logits, axis=-1)).sum(-1) / classes
         losses = (1 - smoothing) * losses + smoothing * jnp.where(counted, spread, 0)
