@@ -24,6 +24,9 @@ def adamw(
     p, g, m, v = (x.astype(working) for x in (param, gradient, momentum, velocity))
     m = beta1 * m + (1 - beta1) * g
     v = beta2 * v + (1 - beta2) * jnp.square(g)
-    direction = (m / bias_correction1) / (jnp.sqrt(v / bias_correction2) + eps)
+    # (m / c1) / (sqrt(v / c2) + eps), multiplied through by c2. XLA gives the reciprocal or root of a scalar
+    # a kernel of its own, and two more kernels for each parameter are felt in a small model's step.
+    c1, c2 = bias_correction1, bias_correction2
+    direction = (m * c2) / (c1 * (jnp.sqrt(v * c2) + eps * c2))
     p = p - learning_rate * (direction + weight_decay * p)
     return p.astype(param.dtype), m.astype(momentum.dtype), v.astype(velocity.dtype)
