@@ -2,6 +2,7 @@
 
 import os.path as _path
 
+from . import compute, scibasic
 from .compiler.allocator import keep_freed_memory
 from .compiler.control import checkpoint, scan
 from .compiler.jit import Compiled, jit
@@ -164,6 +165,7 @@ __all__ = [
     "uint32", "uint64", "bool",
     "Module", "combine",
     "SparseCsr",
+    "compute", "scibasic",
     "Tensor", "Parameter",
     "grad", "op",
     "gradcheck",

@@ -79,7 +79,7 @@ class Capture:
                 if self.parent is None or self.parent is tensor._capture
                 else self.parent.shadow(tensor)
             )
-            shadow = wrap(self._open.new_input(outer.shape, outer.dtype))
+            shadow = (outer._wrap_result or wrap)(self._open.new_input(outer.shape, outer.dtype))
             shadow._capture, shadow._trace, shadow._grad = self, self.trace, UNREAD
             shadow._requires_grad, shadow._view = outer._requires_grad, outer._view
             shadow._edge = None if outer._edge is None else COMPILED.edge()
@@ -87,6 +87,10 @@ class Capture:
             slot = Slot(tensor, shadow, shadow._value, (shadow._requires_grad, shadow._edge))
             self.slots[id(tensor)] = slot
         return slot.shadow
+
+    def overlap_check(self) -> Any:
+        """The `_require_apart` of an input, if any may share memory: shadows do not share theirs."""
+        return next(filter(None, (slot.tensor._require_apart for slot in self.slots.values())), None)
 
     def require(self, valid: faults.Range, array: Any) -> None:
         self.fault = faults.first(self.fault, valid.fault(array))

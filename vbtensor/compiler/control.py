@@ -43,6 +43,8 @@ class _Body:
                 capture.read_grad(slots[0].shadow)
             self.inputs = [slot.tensor for slot in slots]
             self.written = [i for i, slot in enumerate(slots) if slot.written]
+            if require_apart := capture.overlap_check():
+                require_apart(self.inputs, [self.inputs[i] for i in self.written])
             self.differentiable = [output.requires_grad for output in outputs]
             self.differentiable += [
                 slots[i].rehistoried and slots[i].shadow._requires_grad for i in self.written

@@ -82,6 +82,8 @@ class Program:
         if context.faults:
             # A program with checks of its own takes the last fault as an input. Any other must wait for it.
             faults.settle(wait=not plan.checked)
+        if plan.require_apart:
+            plan.require_apart([tensors[i] for i in plan.inputs], [tensors[i] for i in plan.written])
         for position, valid in plan.host_checks:
             valid.require_now(tensors[position]._read())
         with x64(plan.wide):
@@ -135,6 +137,8 @@ class Program:
             return jax.device_put(tensor._read(), self.plan.device) if is_argument else tensor._read()
         if is_argument:
             return (self.mesh.replicate if tensor._portable else self.mesh.split)(tensor._read())
+        if tensor._require_apart:  # its memory is not its own, so it cannot keep the replicas
+            return self.mesh.replicate(tensor._read())
         if tensor._owned is not self._mark:
             tensor._value, tensor._owned = self.mesh.replicate(tensor._read()), self._mark
         return tensor._value

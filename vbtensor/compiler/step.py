@@ -60,6 +60,7 @@ class Plan:
     constants: list[Any] = field(default_factory=list)
     function: Any = None  # (inputs, then constants) -> ((written values, created values), fault)
     check: Any = None  # from `Guards.finish`
+    require_apart: Any = None  # from `Capture.overlap_check`
     checked: bool = False  # whether it can set a fault
     wide: bool = False
     device: Device = None
@@ -160,7 +161,7 @@ class Step(Capture):
         position |= {id(slot.shadow): position[id(slot.tensor)] for slot in self.slots.values()}
         plan.grads = [(position[id(owner)], None if g is None else g._form()) for owner, g in self._grads]
         plan.host_checks = [(position[key], valid) for key, valid in plan.host_checks]
-        plan.checked = self.fault is not None
+        plan.checked, plan.require_apart = self.fault is not None, self.overlap_check()
         created: list[Any] = []
 
         def locate(tensor: Any, is_result: bool) -> int:

@@ -122,3 +122,15 @@ def adamw_state(**tensors: Any) -> None:
             raise ValueError(f"{name}: {what} is {value.shape} but param is {shape}. They must match.")
     if len({id(getattr(value, "_storage", value)) for value in tensors.values()}) < len(tensors):
         raise ValueError(f"{name}: {', '.join(tensors)} are all written, so each needs a storage of its own.")
+
+
+def adamw_settings(**settings: Any) -> list[Any]:
+    name = "try_adamw_step"
+    values = {what: number(name, what, value) for what, value in settings.items()}
+    for what in "bias_correction1", "bias_correction2":
+        if isinstance(values[what], int | float) and not values[what] > 0:
+            raise ValueError(
+                f"{name}: {what} must be positive, got {values[what]}. Pass 1 - beta ** step, and count steps "
+                "from 1."
+            )
+    return [float(value) if isinstance(value, int) else value for value in values.values()]

@@ -53,6 +53,8 @@ class Variable:
     _is_number: ClassVar[bool] = False  # a Python float under `vb.jit`
     _portable: ClassVar[bool] = False  # small state that moves to whichever device needs it
     _wrap_result: ClassVar[Any] = None  # a subclass that wants results of its own kind sets a function
+    # A subclass whose tensors can share memory sets a check of a trace's (inputs, those it writes).
+    _require_apart: ClassVar[Any] = None
     _epoch: ClassVar[list[int]] = [0]  # counts changes of `_form()`, so programs need not compare forms
 
     @classmethod

@@ -69,7 +69,7 @@ def backward(
                 continue
             earlier = leaf.grad
             if earlier is None or create_graph:
-                leaf.grad = clone(accumulate(earlier, share)) if create_graph else snapshot(share)
+                leaf.grad = clone(accumulate(earlier, share)) if create_graph else snapshot(share, leaf)
             else:
                 earlier._write(accumulate(earlier, share)._read())
 

@@ -1,0 +1,5 @@
+"""Tensors with sciBASIC's constructors and members: `Tensor` in float64 and `TensorF` in float32."""
+
+from .tensors import Tensor, TensorF
+
+__all__ = ["Tensor", "TensorF"]
