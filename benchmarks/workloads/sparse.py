@@ -178,6 +178,7 @@ def large_gcn(size):
 @workload
 def graph_growth():
     """A GCN step on a power-law graph of 1 million nodes and 10 million edges, against a tenth of that."""
+    # Unlike the large graph's hidden features (64 MB), the small one's fit in most CPUs' last cache.
     small, large = large_gcn(100_000), large_gcn(1_000_000)
     small_time, large_time = median_seconds(small, large, rounds=3)
     yield Figure("time at ten times the graph", large_time / small_time, "x", at_most=12)

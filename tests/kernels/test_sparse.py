@@ -33,6 +33,7 @@ def assert_close(actual, expected, tolerance=1e-5):
 def tuned(monkeypatch):
     """Small matrices take the forms that large ones get."""
     monkeypatch.setattr(sparse_cpu, "_FEW_TERMS", 64)
+    monkeypatch.setattr(sparse_cpu, "_START_COST", 0)
 
 
 @pytest.mark.parametrize("seed", range(20))

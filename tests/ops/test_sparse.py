@@ -159,6 +159,11 @@ def test_a_compiled_function_sees_new_values_and_holds_no_index_as_a_constant():
     assert total(vb.ones(3000)).item() == 0
 
 
+def test_a_batch_split_over_devices_gives_the_same_product():
+    a = matrix()
+    assert_equal(vb.jit(lambda x: x @ a, devices=jax.devices()[:2])(ramp(4, 3)), ramp(4, 3) @ DENSE)
+
+
 def test_jax_differentiates_a_matrix_as_a_pytree():
     gradient = jax.jit(jax.grad(lambda a: (a @ ramp(4)).sum().array, allow_int=True))(matrix())
     assert_equal(gradient.values, ramp(4)[COLUMNS])

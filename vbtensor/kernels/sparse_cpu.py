@@ -14,6 +14,7 @@ from .sparse_xla import add_rows, take
 _FEW_TERMS = 2**15  # this many products stay in cache, and the obvious form compiles faster
 _WORD = 32  # inputs whose firing is noted in one integer
 _UNROLL = 4
+_START_COST = 500  # starting on a vector of spikes takes about as long as following this many entries
 
 _State = tuple[jax.Array, jax.Array]
 
@@ -30,7 +31,8 @@ def dense_sparse(dense: jax.Array, values: jax.Array, pattern: Pattern) -> jax.A
         return sparse_xla.dense_sparse(dense, values, pattern)
     firing = firing_bits(dense)
     # Following a spike is serial and scalar; gathering does every row, but for the whole batch at once.
-    few = lax.population_count(firing).sum(dtype=jnp.float32) < rows * (0.5 + batch / 25)
+    break_even = rows * (0.5 + batch / 25 - batch * _START_COST / values.size)
+    few = lax.population_count(firing).sum(dtype=jnp.float32) < break_even
     # Gathering would multiply a silent input by an infinite weight.
     follow = lax.cond(few, lambda: True, lambda: ~jnp.isfinite(values).all())
 
@@ -41,7 +43,7 @@ def dense_sparse(dense: jax.Array, values: jax.Array, pattern: Pattern) -> jax.A
 
     result: jax.Array = lax.cond(
         follow,
-        lambda: lax.map(lambda sample: follow_spikes(*sample, values, pattern), (dense, firing)),
+        lambda: lax.map(lambda pair: follow_spikes(pair[0], pair[1], values, pattern), (dense, firing)),
         every_row,
     )
     return result

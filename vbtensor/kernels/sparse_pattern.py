@@ -49,7 +49,7 @@ class Pattern(NamedTuple):
 
 
 def build_pattern(pointers: Integers, columns: Integers, column_count: int) -> Pattern:
-    """The pattern of valid CSR arrays, in about 36 bytes an entry."""
+    """The pattern of valid CSR arrays, in about 40 bytes an entry."""
     pointers, columns = pointers.astype(np.int32), columns.astype(np.int32)
     rows = np.repeat(np.arange(len(pointers) - 1, dtype=np.int32), np.diff(pointers))
     order = stable_order(columns)
@@ -114,6 +114,6 @@ def _first_width(lengths: Integers) -> int:
 
 def _table(rows: Integers, starts: Integers, ends: Integers, columns: Integers, width: int) -> Table:
     starts = starts.astype(np.int32)
-    entries = starts[:, None] + np.arange(width, dtype=np.int32)
+    entries: Integers = starts[:, None] + np.arange(width, dtype=np.int32)
     keep = -(entries < ends[:, None]).astype(np.int8)
     return Table(rows, starts, columns.take(entries, mode="clip") & keep, keep)

@@ -35,6 +35,7 @@ class SparseCsr(Module):
 
     __array_ufunc__ = None  # makes `array @ matrix` come to `__rmatmul__`
     values: Tensor
+    _tree: Any  # how `_indices` make up a Pattern
 
     def __init__(
         self,
