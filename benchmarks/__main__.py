@@ -3,9 +3,9 @@
 import argparse
 import dataclasses
 import json
-import subprocess
 import sys
 import time
+import traceback
 from pathlib import Path
 
 from benchmarks import manual, report, runner
@@ -44,7 +44,7 @@ def main(argv: list[str] | None = None) -> int:
 
     if args.save:
         args.save.parent.mkdir(parents=True, exist_ok=True)
-        args.save.write_text(json.dumps(dataclasses.asdict(run), indent=1))
+        args.save.write_text(json.dumps(dataclasses.asdict(run), indent=1, default=float))
     if failed:
         print(f"Failed: {', '.join(failed)}. The manual is unchanged.", file=sys.stderr)
         return 1
@@ -61,7 +61,8 @@ def _measure(run: Run, workload: Workload, leave_out: list[str]) -> bool:
     start = time.perf_counter()
     try:
         outcome = runner.run_apart(workload, run.rounds, leave_out)
-    except subprocess.CalledProcessError:
+    except Exception:  # the other workloads still run, and the exit status tells of this one
+        traceback.print_exc()
         return False
     for dtype in {race.dtype for race in outcome.races if race.flops} - set(run.matmul_speeds):
         run.matmul_speeds[dtype] = matmul_speed(dtype)

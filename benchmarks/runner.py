@@ -1,17 +1,15 @@
 """Find the workloads, and run each in a process of its own."""
 
-import dataclasses
 import importlib
 import importlib.metadata
-import json
+import multiprocessing
 import os
 import pkgutil
 import platform
 import re
-import subprocess
 import sys
-import tempfile
 from collections.abc import Collection
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import jax
@@ -53,12 +51,17 @@ def run_here(workload: Workload, rounds: int, leave_out: Collection[str] = ()) -
 
 
 def run_apart(workload: Workload, rounds: int, leave_out: Collection[str] = ()) -> Outcome:
-    """Run a workload in a new process. Raises `CalledProcessError` if it fails."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "outcome.json"
-        arguments = [workload.module, workload.name, str(rounds), str(path), *leave_out]
-        subprocess.run([sys.executable, "-m", "benchmarks.runner", *arguments], cwd=ROOT, check=True)
-        return Outcome.from_json(json.loads(path.read_text()))
+    """Run a workload in a new process, and raise what it raises."""
+    context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
+    # Each process is forked from one that has only imported these, which saves seconds a workload.
+    # One that is not installed is passed over.
+    context.set_forkserver_preload(["jax", "optax", "torch", "torch._dynamo"])
+    with ProcessPoolExecutor(1, context) as pool:
+        return pool.submit(_run_named, workload.module, workload.name, rounds, leave_out).result()
+
+
+def _run_named(module: str, name: str, rounds: int, leave_out: Collection[str]) -> Outcome:
+    return run_here(getattr(importlib.import_module(module), name), rounds, leave_out)
 
 
 def cpu_name() -> str:
@@ -81,12 +84,3 @@ def versions() -> dict[str, str]:
         except importlib.metadata.PackageNotFoundError:
             continue
     return found
-
-
-def _child(module: str, name: str, rounds: str, path: str, *leave_out: str) -> None:
-    outcome = run_here(getattr(importlib.import_module(module), name), int(rounds), leave_out)
-    Path(path).write_text(json.dumps(dataclasses.asdict(outcome), default=float))
-
-
-if __name__ == "__main__":
-    _child(*sys.argv[1:])

@@ -1,5 +1,6 @@
 """The time before the first step is done."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -14,7 +15,10 @@ from benchmarks.workloads.classifiers import contenders, fashion_cnn
 def import_seconds(statement):
     """What `statement` takes in a new interpreter that has imported JAX."""
     code = f"import jax, time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
-    return statistics.median(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(3))
+    # An installed package has its bytecode. Here the first run writes it, and the median leaves that run out.
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    outputs = [subprocess.check_output([sys.executable, "-c", code], env=env) for _ in range(3)]
+    return statistics.median(map(float, outputs))
 
 
 def first_step_seconds(set_up):
