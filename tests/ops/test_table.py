@@ -1,0 +1,148 @@
+"""Every check on every row of the table of ops."""
+
+import functools
+import inspect
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import vbtensor as vb
+from tests.ops.table import TABLE
+from vbtensor import compute, layers
+
+ROWS = {row.name: row for row in TABLE}
+TOLERANCE = {vb.float64: 1e-12, vb.float32: 1e-5}  # relative to the largest value of the result
+
+every_row = pytest.mark.parametrize("name", ROWS)
+
+
+def outputs(result):
+    return list(result) if isinstance(result, tuple) else [result]
+
+
+@functools.cache
+def values(name):
+    return [np.asarray(y) for y in outputs(ROWS[name].formula(np, *ROWS[name].inputs))]
+
+
+@functools.cache
+def cotangents(name):
+    """One for each float output. They are random, since ones would hide a wrong softmax or transpose."""
+    random = np.random.default_rng(1)
+    floats = {i: y for i, y in enumerate(values(name)) if y.dtype == np.float64}
+    return {i: np.asarray(random.standard_normal(y.shape)) for i, y in floats.items()}
+
+
+@functools.cache
+def gradients(name):
+    def projected(inputs):
+        results = outputs(ROWS[name].formula(jnp, *inputs))
+        return sum((results[i] * cotangent).sum() for i, cotangent in cotangents(name).items())
+
+    unoptimised = jax.jit(jax.grad(projected), compiler_options={"xla_backend_optimization_level": 0})
+    with jax.enable_x64(True):
+        return [np.asarray(g) for g in unoptimised(ROWS[name].inputs)] if cotangents(name) else []
+
+
+def run(call, inputs, seeds):
+    """The op's outputs, then the gradients of its inputs. An input that the tape never reaches gets zeros."""
+    leaves = [vb.tensor(x, requires_grad=True) for x in inputs]
+    results = outputs(call(*leaves))
+    taped = [i for i in seeds if results[i].requires_grad]
+    found = vb.grad([results[i] for i in taped], leaves, [seeds[i] for i in taped], allow_unused=True)
+    found = [vb.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)]
+    return [y.detach() for y in results] + (found if seeds else [])
+
+
+def arguments(name, *dtypes):
+    """The row's inputs and cotangents, converted to each of the dtypes in turn."""
+    return jax.tree.map(
+        lambda x: functools.reduce(np.ndarray.astype, dtypes, x), (ROWS[name].inputs, cotangents(name))
+    )
+
+
+def assert_matches(found, expected, dtype):
+    for tensor, array in zip(found, expected, strict=True):
+        assert tensor.shape == array.shape
+        assert tensor.dtype == {"f": dtype, "i": vb.int32, "b": vb.bool}[array.dtype.kind]
+        error = np.abs(tensor.numpy().astype(float) - array).max()
+        assert error <= TOLERANCE[dtype] * np.abs(array).max()
+
+
+@every_row
+@pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
+def test_values_match_numpy_and_gradients_match_jax(name, dtype, mode):
+    found = mode(run)(ROWS[name].call, *arguments(name, dtype))
+    assert_matches(found, values(name) + gradients(name), dtype)
+
+
+@pytest.mark.parametrize("name", [name for name, row in ROWS.items() if row.contract])
+@pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
+def test_values_match_the_numpy_kernel(name, dtype):
+    inputs, _ = arguments(name, dtype)
+    expected = outputs(ROWS[name].contract(compute.TensorComputeBase(), *inputs))
+    found = outputs(ROWS[name].call(*map(vb.tensor, inputs)))
+    assert_matches(found, [y.numpy() for y in expected], dtype)
+
+
+@pytest.mark.parametrize("name", [name for name in ROWS if cotangents(name)])
+def test_gradients_match_finite_differences_to_second_order(name):
+    leaves = [vb.tensor(x, requires_grad=True) for x in ROWS[name].inputs]
+    assert vb.gradcheck(ROWS[name].call, leaves, order=2)
+
+
+# These round a product before they go on, which is what lets a GPU use its half-precision units.
+ROUNDED_TWICE = ("linear", "einsum", "scaled_dot_product_attention", "conv2d", "conv_transpose2d")
+
+
+@pytest.mark.parametrize("name", [name for name in ROWS if cotangents(name) and "/" not in name])
+def test_half_precision_is_the_float32_result_rounded_once(name):
+    call = ROWS[name].call
+    found = vb.jit(run)(call, *arguments(name, vb.bfloat16))
+    for half, full in zip(found, run(call, *arguments(name, vb.bfloat16, vb.float32)), strict=True):
+        assert half.dtype == (vb.bfloat16 if full.dtype == vb.float32 else full.dtype)
+        earlier = 2**-8 * np.abs(full.numpy()).max() if name in ROUNDED_TWICE else 1e-6
+        np.testing.assert_allclose(half.numpy().astype(float), full.numpy(), rtol=2**-8, atol=earlier)
+
+
+FUNCTIONS = {*vb.__all__, *layers.__all__} - {"apply_mask"}  # it writes, so it needs a tensor
+
+
+@pytest.mark.parametrize("name", [name for name in ROWS if name.partition("/")[0] in FUNCTIONS])
+def test_numpy_and_jax_arrays_stand_in_for_tensors(name):
+    inputs, _ = arguments(name, vb.float32)
+    for convert in (np.asfortranarray, jax.device_put):
+        assert_matches(outputs(ROWS[name].call(*map(convert, inputs))), values(name), vb.float32)
+
+
+# Public functions that do not map tensors to tensors by a formula, under the file that tests them.
+ELSEWHERE = {
+    "ops/test_creation.py": "tensor from_dlpack zeros ones full eye arange linspace zeros_like ones_like "
+    "full_like",
+    "ops/test_random.py": "rand randn rand_like randn_like randint randperm multinomial dropout manual_seed "
+    "get_rng_state set_rng_state rng",
+    "core/test_autograd.py": "grad op gradcheck",
+}
+
+
+def test_every_public_op_has_a_row():
+    public = {name: getattr(module, name) for module in (vb, layers) for name in module.__all__}
+    ops = {
+        name
+        for name, value in public.items()
+        if inspect.isfunction(value)
+        and value.__module__.startswith(("vbtensor.ops", "vbtensor.layers.losses"))
+    }
+    covered = {name.partition("/")[0] for name in ROWS} | set(" ".join(ELSEWHERE.values()).split())
+    assert {"add", "cross_entropy"} <= ops
+    assert ops - covered == set()
+    assert len(ROWS) == len(TABLE)
+
+
+def test_a_method_is_the_function_of_the_same_name():
+    shared = [name for name in vb.__all__ if inspect.isfunction(getattr(vb, name)) and name != "grad"]
+    methods = [name for name in shared if hasattr(vb.Tensor, name)]
+    assert len(methods) > 50
+    assert [name for name in methods if getattr(vb.Tensor, name) is not getattr(vb, name)] == []
