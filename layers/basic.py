@@ -8,6 +8,7 @@ from typing import Any, Self, overload
 import vbtensor as vb
 from vbtensor.ops.arguments import as_shape
 
+from .fusion import run_in_turn
 from .init import default_parameter
 
 
@@ -35,9 +36,7 @@ class Sequential(vb.Module):
         self.layers: list[Any] = [_callable(layer) for layer in layers]
 
     def forward(self, x: Any) -> Any:
-        for layer in self.layers:
-            x = layer(x)
-        return x
+        return run_in_turn(self.layers, x)
 
     def append(self, layer: Callable[..., Any]) -> Self:
         """Add a layer at the end."""
@@ -108,4 +107,4 @@ class Dropout(vb.Module):
 def require_batch_first(name: str, batch_first: bool) -> None:
     """PyTorch's sequence layers have this switch. Here it has one position."""
     if not batch_first:
-        raise ValueError(f"{name}: sequences are always batch first. Write x.swapaxes(0, 1) for time-first data.")
+        raise ValueError(f"{name}: sequences are always batch first. For time first, write x.swapaxes(0, 1).")

@@ -104,6 +104,12 @@ def test_a_large_window_keeps_nan_in_a_large_image():
     assert np.isnan(pool.max_pool2d(x, Window((8, 8), (8, 8)))).all()
 
 
+def test_nan_survives_a_sum_that_xla_fuses_with_the_pool():
+    x = np.zeros((8, 64, 64, 16), "float32")
+    x[:, 0, 0] = x[:4, 1, 1] = np.nan
+    assert np.isnan(jax.jit(lambda x: pool.max_pool2d(x, WINDOWS["tiling"]).sum((1, 2)))(x)).all()
+
+
 def test_overlapping_windows_add_their_gradients_and_inf_reaches_only_the_winner():
     x = np.zeros((1, 3, 3, 1), "float32")
     x[0, 1, 1] = 9

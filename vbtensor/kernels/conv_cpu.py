@@ -15,7 +15,7 @@ Form = Callable[[jax.Array, jax.Array], jax.Array]
 
 _FEWEST_PRODUCTS = 2**20  # a smaller layer would never win back a tuned form's compile time
 _MOST_TAPS = 49  # a tuned form has code for every tap
-_SCRATCH_BYTES = 48 * 2**20  # a batch whose patches or tiles take more is worked through in chunks
+_SCRATCH_BYTES = 40 * 2**20  # a batch whose patches or tiles take more is worked through in chunks
 _CACHE_BYTES = 4 * 2**20
 _TILES = {(3, 3): (2, 4, 5), (5, 5): (2, 4)}  # by filter size; larger tiles would round too much
 
@@ -26,8 +26,10 @@ def forward(x: jax.Array, filters: jax.Array, *, geometry: Geometry) -> jax.Arra
     rows, columns, inputs, _ = filters.shape
     if family == "winograd":
         form = partial(conv_winograd.forward, tile=tile)
-    elif family == "depthwise" or (family == "patches" and inputs == 1 and rows * columns <= 25):
+    elif family == "depthwise" or (family == "blocks" and inputs == 1 and rows * columns <= 25):
         form, scratch = partial(conv_patches.depthwise_forward), 0
+    elif family == "blocks":
+        form = partial(conv_patches.blocked_forward, block=tile)
     elif family == "patches" and _prefers_matmul(x.shape, filters.shape):
         form = partial(conv_patches.forward)
     else:
@@ -55,6 +57,8 @@ def backward_filter(grad: jax.Array, x: jax.Array, *, shape: Shape, geometry: Ge
         form = partial(conv_winograd.backward_filter, tile=tile)
     elif family == "depthwise":
         form = partial(conv_patches.depthwise_backward_filter)
+    elif family == "blocks":
+        form = partial(conv_patches.blocked_backward_filter, block=tile)
     elif family in ("patches", "grouped"):
         form = partial(conv_patches.backward_filter)
         if shape[2] >= conv_patches.FEW_CHANNELS and math.prod(shape) <= 2**17:
@@ -65,7 +69,7 @@ def backward_filter(grad: jax.Array, x: jax.Array, *, shape: Shape, geometry: Ge
 
 
 def _plan(x_shape: Shape, filter_shape: Shape, y_shape: Shape, geometry: Geometry) -> tuple[str, int, int]:
-    """A layer's family of forms, its Winograd tile, and the values of scratch that one image needs."""
+    """A layer's family of forms, its tile or block size, and the values of scratch that one image needs."""
     rows, columns, inputs, outputs = filter_shape
     n, height, width, _ = y_shape
     least = n * height * width * math.prod(filter_shape)
@@ -75,6 +79,8 @@ def _plan(x_shape: Shape, filter_shape: Shape, y_shape: Shape, geometry: Geometr
         return "depthwise", 0, 0
     plan = "patches" if geometry.groups == 1 else "grouped", 0, height * width * rows * columns * x_shape[3]
     if geometry.groups == 1 and geometry.stride == geometry.dilation == (1, 1):
+        if inputs < conv_patches.FEW_CHANNELS and columns > 1 and width >= 8:
+            return "blocks", 4 if outputs < 32 else 2, plan[2]
         for tile in _TILES.get((rows, columns), ()):
             cells, tiles = (tile + rows - 1) ** 2, -(-height // tile) * -(-width // tile)
             # Counted in a matmul's products, a transformed value costs about 24 and a transformed weight 64.

@@ -148,10 +148,15 @@ def _unrolled(x: jax.Array, start: Any, combine: Any, window: Window) -> jax.Arr
     return reduce(combine, slide(x, 2, window.size[1], window.stride[1]))
 
 
+def _larger(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Not `jnp.maximum`, which loses NaN on jax 0.10 when XLA fuses it into a sum."""
+    return jnp.where((b > a) | (b != b), b, a)
+
+
 def _cpu_max(x: jax.Array, *, window: Window) -> jax.Array:
     if sum(window.size) > _MOST_SLICES:
         return _plain_max(x, window=window)
-    return _unrolled(x, _lowest(x.dtype), jnp.maximum, window)
+    return _unrolled(x, _lowest(x.dtype), _larger, window)
 
 
 def _cpu_sum(x: jax.Array, *, window: Window) -> jax.Array:
