@@ -8,6 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import vbtensor as vb
+from vbtensor.core.context import x64
+from vbtensor.core.dtypes import as_dtype, host_array
+from vbtensor.core.variable import wrap
 
 
 def map_leaves(fn: Callable[..., Any], *trees: Any) -> Any:
@@ -30,6 +33,9 @@ class Columns:
 
     def __init__(self, arrays: Any) -> None:
         self.arrays = map_leaves(_as_numpy, arrays)
+        self.on_disk = any(
+            isinstance(array, np.memmap) for array in jax.tree.leaves(arrays, lambda x: isinstance(x, list))
+        )
         shapes = [array.shape for array in jax.tree.leaves(self.arrays)]
         if not shapes or not all(shapes) or len({shape[0] for shape in shapes}) > 1:
             raise ValueError(
@@ -53,6 +59,13 @@ def collate(samples: Sequence[Any]) -> Any:
 def as_tensors(batch: Any) -> Any:
     """Numeric arrays become tensors, and arrays of strings or objects become lists."""
     return map_leaves(_as_tensor, batch)
+
+
+def as_step_arguments(rows: Any) -> Any:
+    """Tensors round freshly picked rows, left in NumPy for the compiled step that transfers them."""
+    return map_leaves(
+        lambda x: wrap(np.asarray(x, as_dtype(x.dtype))) if x.dtype.kind in "biuf" else _as_tensor(x), rows
+    )
 
 
 def _stack(*values: Any) -> Any:
@@ -101,4 +114,13 @@ def _as_tensor(value: Any) -> Any:
     if isinstance(value, vb.Tensor | str) or not hasattr(value, "__array__"):
         return value
     array = np.asarray(value)
-    return array.tolist() if array.dtype.kind in "OUSMm" else vb.tensor(array)
+    if array.dtype.kind in "OUSMm":
+        return array.tolist()
+    with x64(array.dtype.itemsize == 8):
+        return wrap(_to_device(host_array(value)))
+
+
+@jax.jit
+def _to_device(array: Any) -> Any:
+    """A compiled call takes a NumPy argument in C++, several times faster than `jax.device_put` does."""
+    return array

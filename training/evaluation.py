@@ -125,7 +125,7 @@ def mode(model: vb.Module, training: bool) -> Iterator[None]:
 def batches_of(data: Iterable[Any]) -> Iterator[Iterator[Any]]:
     """An iterator whose threads end with the block, even if a kept traceback refers to it."""
     if isinstance(data, DataLoader):
-        with contextlib.closing(iter(data)) as batches:
+        with contextlib.closing(data._for_compiled_step()) as batches:
             yield batches
     else:
         yield iter(data)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 import vbtensor as vb
 
-from .batches import Columns, as_tensors, collate
+from .batches import Columns, as_step_arguments, as_tensors, collate
 
 _BATCHES_AHEAD_PER_WORKER = 2
 
@@ -37,8 +37,8 @@ class DataLoader:
         collate_fn: Makes a batch from a list of samples. By default they are stacked field by field.
         transform: `transform(batch, rng)` returns a new batch. It gets NumPy arrays that it may change,
             and a `numpy.random.Generator` of that batch's own.
-        num_workers: Threads that make batches ahead of the loop; with 0 the loop makes them itself.
-            The batches are the same for any number.
+        num_workers: Threads that make batches ahead of the loop; with 0 the loop makes them itself. By
+            default 1, or 0 for arrays in memory with nothing to do to them.
         shard: `(index, count)`: use every `count`-th sample, from `index`. All shards are equally long:
             they repeat a few samples to get there, or with `drop_last` leave a few out.
     """
@@ -53,7 +53,7 @@ class DataLoader:
         drop_last: bool = False,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         transform: Callable[[Any, np.random.Generator], Any] | None = None,
-        num_workers: int = 1,
+        num_workers: int | None = None,
         shard: tuple[int, int] = (0, 1),
     ) -> None:
         if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")) or isinstance(dataset, str):
@@ -70,11 +70,13 @@ class DataLoader:
         self.dataset, self.shuffle, self.drop_last = dataset, bool(shuffle), bool(drop_last)
         self.collate_fn, self.transform = collate_fn, transform
         self.batch_size = whole_number("DataLoader", "batch_size", batch_size, 1)
-        self.num_workers = whole_number("DataLoader", "num_workers", num_workers, 0)
         self.seed = None if seed is None else whole_number("DataLoader", "seed", seed, 0)
         self.shard = whole_number("DataLoader", "shard", shard[0], 0), int(shard[1])
         are_arrays = isinstance(dataset, tuple | dict) or hasattr(dataset, "__array__")
-        self._samples = Columns(dataset) if are_arrays else dataset
+        self._samples: Any = Columns(dataset) if are_arrays else dataset
+        if num_workers is None:  # picking rows in memory costs less than handing them between threads
+            num_workers = 0 if self._only_picks_rows() and not self._samples.on_disk else 1
+        self.num_workers = whole_number("DataLoader", "num_workers", num_workers, 0)
         self._position, self._resuming = _Position(), False
         if len(self._samples) and not len(self):
             raise ValueError(
@@ -88,13 +90,24 @@ class DataLoader:
 
     def __iter__(self) -> Generator[Any, None, None]:
         """Start a new epoch, or after `load_state_dict` finish the one that was under way."""
+        return self._start(as_tensors)
+
+    def _for_compiled_step(self) -> Generator[Any, None, None]:
+        """The same batches, without a transfer of their own where no worker would hide its cost."""
+        direct = self._only_picks_rows() and not self.num_workers and type(self) is DataLoader
+        return self._start(as_step_arguments) if direct else iter(self)
+
+    def _only_picks_rows(self) -> bool:
+        return isinstance(self._samples, Columns) and self.collate_fn is None and self.transform is None
+
+    def _start(self, finish: Callable[[Any], Any]) -> Generator[Any, None, None]:
         epoch, batch, entropy = self._position
         if entropy is None:
             entropy = self._new_entropy(epoch)
         elif not self._resuming:  # the last loop was left early
             epoch, batch, entropy = epoch + 1, 0, self._new_entropy(epoch + 1)
         self._position, self._resuming = _Position(epoch, batch, entropy), False
-        return self._epoch(epoch, batch, entropy)
+        return self._epoch(epoch, batch, entropy, finish)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch handed out, however far the workers have run ahead."""
@@ -138,16 +151,25 @@ class DataLoader:
         order = np.random.default_rng(entropy).permutation(size) if self.shuffle else np.arange(size)
         return np.resize(order, self._shard_length() * count)[index::count]
 
-    def _epoch(self, epoch: int, first: int, entropy: list[int]) -> Generator[Any, None, None]:
+    def _epoch(
+        self, epoch: int, first: int, entropy: list[int], finish: Callable[[Any], Any]
+    ) -> Generator[Any, None, None]:
         order = self._order(entropy)
         device = jax.config.values["jax_default_device"]  # a setting of this thread alone
 
         def make(number: int) -> Any:
             rows = order[number * self.batch_size : (number + 1) * self.batch_size]
-            with jax.default_device(device):
-                return as_tensors(self._transformed(self._read(rows), entropy, number))
+            return finish(self._transformed(self._read(rows), entropy, number))
 
-        batches = _made_ahead(make, range(first, len(self)), self.num_workers)
+        def make_in_worker(number: int) -> Any:
+            with jax.default_device(device):
+                return make(number)
+
+        numbers = range(first, len(self))
+        if self.num_workers:
+            batches = _made_ahead(make_in_worker, numbers, self.num_workers)
+        else:
+            batches = (make(number) for number in numbers)
         try:
             for done, batch in enumerate(batches, first + 1):
                 self._position = _Position(epoch, done, entropy)
@@ -180,9 +202,6 @@ class DataLoader:
 
 def _made_ahead(make: Callable[[int], Any], numbers: range, workers: int) -> Generator[Any, None, None]:
     """`map(make, numbers)`, with the next few results under way in threads that end when this does."""
-    if not workers:
-        yield from (make(number) for number in numbers)
-        return
     pool = ThreadPoolExecutor(workers, "vbtensor-loader")
     try:
         futures = (pool.submit(make, number) for number in numbers)

@@ -123,10 +123,11 @@ def _optax_step(*arrays: Any, layout: _Layout, keywords: tuple[str, ...]) -> tup
             p.astype(dtype),
             jnp.zeros(p.shape, dtype) if g is None else g.astype(dtype),
         )
-    state = layout.structure.unflatten(
+    typed = [
         leaf if key is None else jax.random.wrap_key_data(leaf, dtype=key)
         for leaf, key in zip(leaves, layout.key_dtypes, strict=True)
-    )
+    ]
+    state = jax.tree.unflatten(layout.structure, typed)
     updates, state = layout.transform.update(grads, state, params, **dict(zip(keywords, extra, strict=True)))
     params = optax.apply_updates(params, updates)
     results = [*(params[name] for name in layout.params), *_raw_leaves(state)]

@@ -102,12 +102,12 @@ class Optimizer(Stateful):
             name, p = item if isinstance(item, tuple) and len(item) == 2 else (str(len(params)), item)
             if not isinstance(name, str) or not isinstance(p, vb.Tensor) or p.dtype not in FLOATS:
                 raise TypeError(
-                    f"{me}: a parameter must be a float tensor, got {item!r:.80}. To join two models, "
-                    "write [*a.parameters(), *b.parameters()]."
+                    f"{me}: a parameter must be a float tensor, got {item!r:.80}. To join two "
+                    "models, write [*a.parameters(), *b.parameters()]."
                 )
             if not p.is_leaf or p._view:
                 raise ValueError(
-                    f"{me}: parameter {name} is the result of an op, so an update would not reach its source. "
+                    f"{me}: parameter {name} is the result of an op, so no update would reach its source. "
                     "Wrap it in vb.Parameter(...)."
                 )
             if id(p) in taken:

@@ -32,7 +32,7 @@ def epochs(make_model, shape, steps):
         return model, training.AdamW(model.parameters()), training.DataLoader(data, shape[0], True, seed=0)
 
     (fit_model, fit_optimizer, loader), (model, optimizer, same_loader) = start(), start()
-    batches = list(same_loader)
+    batches = [(vb.tensor(x.numpy()), vb.tensor(y.numpy())) for x, y in same_loader]
 
     def with_fit():
         metrics = {"accuracy": training.accuracy}

@@ -193,7 +193,7 @@ def test_a_workers_error_reaches_the_caller_in_order(count):
 
 def test_batches_land_on_the_callers_default_device():
     with jax.default_device(jax.devices()[2]):
-        assert next(iter(DataLoader(Y))).device == jax.devices()[2]
+        assert next(iter(DataLoader(Y, num_workers=1))).device == jax.devices()[2]
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def read_image(
     if not path.is_file():
         raise FileNotFoundError(f"read_image: there is no file {path}. Give the path of an image.")
     try:
-        from PIL import Image, ImageOps
+        from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError:
         raise ImportError('read_image needs Pillow: pip install "vbtensor[images]"') from None
     Image.init()
@@ -56,7 +56,7 @@ def read_image(
             if shape:  # a JPEG can be decoded at a fraction of its size, several times faster
                 opened.draft(None, (2 * max(shape), 2 * max(shape)))
             image = _flatten(ImageOps.exif_transpose(opened) or opened, mode)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise ValueError(
             f"read_image: {path} is damaged, or is none of {', '.join(formats)}. Replace or remove the file."
         ) from None
