@@ -130,7 +130,7 @@ def adamw_settings(**settings: Any) -> list[Any]:
     for what in "bias_correction1", "bias_correction2":
         if isinstance(values[what], int | float) and not values[what] > 0:
             raise ValueError(
-                f"{name}: {what} must be positive, got {values[what]}. Pass 1 - beta ** step, and count steps "
-                "from 1."
+                f"{name}: {what} must be positive, got {values[what]}. Pass 1 - beta ** step, and count "
+                "steps from 1."
             )
     return [float(value) if isinstance(value, int) else value for value in values.values()]

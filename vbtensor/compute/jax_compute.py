@@ -397,7 +397,7 @@ class JaxCompute(Residency, TensorCompute, TensorComputeF):
         with no_grad(), inside_kernel():
             for t in state:
                 require_writable(name, t)
-            # In float32, 1 - beta2 would be off by 1e-5. So the settings stay float64 until they meet a tensor.
+            # In float32, 1 - beta2 would be off by 1e-5. So settings stay float64 until they meet a tensor.
             wide = (astype(x, float64) if isinstance(x, Variable) else x for x in settings)
             with x64():
                 results = apply(_adamw_step, *map(self._moved, (*state, *wide)))

@@ -30,7 +30,7 @@ class Call:
         """An operand as a tensor in the kernel's dtype, broadcast to `shape`. None stays None."""
         if x is None:
             return None
-        array = jnp.array(x, self._dtype, copy=None)
+        array = jnp.asarray(x, self._dtype)
         return wrap(array if shape in (None, array.shape) else jnp.broadcast_to(array, shape))
 
 

@@ -99,7 +99,7 @@ def _install() -> None:
     dispatch.router = _Router if _blocks or any(map(_effect, _global.values())) else None
 
 
-def _effect(kernel: Any) -> Hashable:
+def _effect(kernel: Any) -> Any:
     """All that a compiled program depends on: a device to run on, or that routed ops raise."""
     return kernel.device if type(kernel) is JaxCompute else type(kernel)
 

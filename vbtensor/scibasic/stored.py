@@ -104,7 +104,7 @@ class StoredTensor(Tensor):
                 raise TypeError(f"A sciBASIC tensor is float64 or float32, and cannot become {array.dtype}.")
             require_eager("A cast in place")
             self._leave_storage()
-            self.__class__, self._storage = self._kinds[array.dtype], Storage()  # type: ignore[assignment]
+            self.__class__, self._storage = self._kinds[array.dtype], Storage()
         super()._become(array)
         if self._storage.pin is None and not is_traced(array):
             self._storage.place = array.device if array.committed else None
@@ -150,7 +150,7 @@ class StoredTensor(Tensor):
             view._storage = source._shared()
         else:
             for flag in "C_CONTIGUOUS", "WRITEABLE", "ALIGNED":
-                if not source.flags[flag]:  # type: ignore[index]
+                if not source.flags[flag]:
                     raise ValueError(
                         f"{name}: the array is not {flag.lower()}, so it cannot be shared. Copy it with "
                         f"{cls.__name__}(data)."
@@ -238,14 +238,14 @@ class StoredTensor(Tensor):
         """One element as a Python float, in constant time and with no device work."""
         if context.capture is None and not context.faults:
             try:
-                return self._storage.cells[self._shape][indices]  # type: ignore[no-any-return]
+                return self._storage.cells[self._shape][indices]
             except _MISSES:
                 pass
         indices = self._checked("get_value", indices)
         if context.capture is not None or self._capture is not None or is_traced(self._storage.array):
             self._host("get_value")  # raises, and says why
         faults.settle()
-        return self._storage.open_cells(self._shape, writable=False)[indices]  # type: ignore[no-any-return]
+        return self._storage.open_cells(self._shape, writable=False)[indices]
 
     def set_value(self, value: float, *indices: int) -> None:
         """Set one element, in constant time and with no device work unless it is traced or on the tape."""
