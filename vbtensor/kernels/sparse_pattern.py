@@ -114,6 +114,6 @@ def _first_width(lengths: Integers) -> int:
 
 def _table(rows: Integers, starts: Integers, ends: Integers, columns: Integers, width: int) -> Table:
     starts = starts.astype(np.int32)
-    entries: Integers = starts[:, None] + np.arange(width, dtype=np.int32)
+    entries = np.add.outer(starts, np.arange(width, dtype=np.int32))
     keep = -(entries < ends[:, None]).astype(np.int8)
     return Table(rows, starts, columns.take(entries, mode="clip") & keep, keep)
