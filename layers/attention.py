@@ -46,8 +46,8 @@ class KVCache(vb.Module):
         (batch, heads, count, width), held = keys.shape, self.keys.shape
         if (batch, heads, self.capacity, width) != held or count > self.capacity:
             raise ValueError(
-                f"KVCache: keys of shape {keys.shape} do not fit a cache of (batch, heads, capacity, width) = "
-                f"{held}. Make one with this layer's make_cache(batch, capacity)."
+                f"KVCache: keys of shape {keys.shape} do not fit a cache of (batch, heads, capacity, "
+                f"width) = {held}. Make one with this layer's make_cache(batch, capacity)."
             )
         if keys.requires_grad or values.requires_grad:
             raise RuntimeError("KVCache: no gradient flows through a cache. Use it under vb.no_grad().")
@@ -115,10 +115,9 @@ class MultiheadAttention(vb.Module):
     ) -> tuple[vb.Tensor, vb.Tensor | None]:
         """(output, attention weights before dropout). `key` defaults to `query`, and `value` to `key`.
 
-        In a mask True means "takes part", the reverse of PyTorch's layer; a float mask is added to the scores.
-        `key_padding_mask` is (batch, keys). `attn_mask` is (queries, keys) or (batch, heads, queries, keys).
-        The new keys and values are appended to `cache` and all of it is attended to, so with one, "keys" is
-        its capacity.
+        In a mask True means "takes part", the reverse of PyTorch's layer; a float mask is added to the
+        scores. `key_padding_mask` is (batch, keys). `attn_mask` is (queries, keys) or (batch, heads, queries,
+        keys). With a `cache`, the new keys and values are appended to it, and "keys" is its capacity.
         """
         key = query if key is None else key
         q, k, v = self._project(query, key, key if value is None else value)
@@ -166,8 +165,8 @@ def _masks(attn_mask: Any, padding: Any, shape: tuple[int, ...]) -> tuple[Any, A
     name = "MultiheadAttention"
     if attn_mask is not None and len(given := as_array(attn_mask).shape) == 3:
         raise ValueError(
-            f"{name}: the first axis of an attn_mask of shape {given} could be the batch or the heads. Give it "
-            f"four axes that broadcast to {shape}; for one mask per sequence, write attn_mask[:, None]."
+            f"{name}: the first axis of an attn_mask of shape {given} could be the batch or the heads. Give "
+            f"it four axes that broadcast to {shape}; for one mask per sequence, write attn_mask[:, None]."
         )
     if padding is not None:
         if (given := as_array(padding).shape) != (shape[0], shape[3]):

@@ -77,13 +77,14 @@ class Conv1D(vb.Module):
         shape, span = as_array(x).shape, (self.kernel_size - 1) * self.dilation + 1
         if len(shape) != 3 or shape[2] != self.in_channels:
             raise ValueError(
-                f"Conv1D: x must be (batch, length, {self.in_channels}), got {shape}. Channels come last; for "
-                "(batch, channels, length) write x.swapaxes(1, 2)."
+                f"Conv1D: x must be (batch, length, {self.in_channels}), got {shape}. Channels come last; "
+                "for (batch, channels, length) write x.swapaxes(1, 2)."
             )
         padding = (0, self.padding) if isinstance(self.padding, int) else self.padding
         if padding != "same" and shape[1] + (0 if isinstance(padding, str) else 2 * padding[1]) < span:
             raise ValueError(
-                f"Conv1D: a window of {span} does not fit a length of {shape[1]} with padding {self.padding!r}."
+                f"Conv1D: a window of {span} does not fit a length of {shape[1]} with padding "
+                f"{self.padding!r}."
             )
         rows, filters = vb.expand_dims(x, 1), vb.expand_dims(self.weight, 0)  # images of height 1
         y = vb.conv2d(rows, filters, self.bias, (1, self.stride), padding, (1, self.dilation), self.groups)

@@ -147,6 +147,9 @@ class LSTM(Recurrent):
 
 
 class GRU(Recurrent):
-    """Stacked `GRUCell`s along a sequence: `output, h = gru(x, state=None, lengths=None)`. Shapes as in `LSTM`."""
+    """Stacked `GRUCell`s along a sequence: `output, h = gru(x, state=None, lengths=None)`.
+
+    The shapes and arguments are those of `LSTM`.
+    """
 
     _cell = GRUCell

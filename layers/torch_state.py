@@ -37,7 +37,11 @@ def load_torch_state(
     PyTorch flattens an image channel by channel, and vbtensor pixel by pixel. For a `Linear` that is fed a
     flattened image, give its name and the image's channel count in `flattened`, as in `{"fc1": 64}`.
     """
-    state = state if isinstance(state, Mapping) else read_safetensors(state)
+    state = read_safetensors(state) if isinstance(state, str | os.PathLike) else state
+    if not isinstance(state, Mapping):
+        raise TypeError(
+            f"load_torch_state: state is a {type(state).__name__}. Pass its state_dict(), or a path."
+        )
     modules = {"": model} | {name: x for name, x, _ in model._walk() if isinstance(x, vb.Module)}
     channels = _flattened_channels(modules, flattened)
 
@@ -130,7 +134,8 @@ def _flattened_channels(
             )
         if count < 1 or layer.in_features % count:
             raise ValueError(
-                f"load_torch_state: the {layer.in_features} inputs of {name!r} do not divide into {count} channels."
+                f"load_torch_state: the {layer.in_features} inputs of {name!r} do not divide into "
+                f"{count} channels."
             )
         found[id(layer.weight)] = count
     return found
@@ -145,9 +150,9 @@ def _warn_of_flattening(model: vb.Module) -> None:
         elif isinstance(layer, Linear):
             if 1 < channels < layer.in_features and layer.in_features % channels == 0:
                 warnings.warn(
-                    f"load_torch_state: {name!r} seems to take flattened images, which PyTorch orders otherwise. "
-                    f"If so its outputs are wrong: pass flattened={{{name!r}: {channels}}}. If not, pass "
-                    "flattened={}.",
+                    f"load_torch_state: {name!r} seems to take flattened images, which PyTorch orders "
+                    f"otherwise. If so its outputs are wrong: pass flattened={{{name!r}: {channels}}}. If "
+                    "not, pass flattened={}.",
                     stacklevel=3,
                 )
             channels = 1

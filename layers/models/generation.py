@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Tokens = np.ndarray[Any, Any]
 
 # `vb.jit` knows a cache by identity, so each model's last one is kept, and the next call compiles nothing.
+_steps: weakref.WeakKeyDictionary[GPT, vb.Compiled[..., Any]] = weakref.WeakKeyDictionary()
 _idle_caches: weakref.WeakKeyDictionary[GPT, list[KVCache]] = weakref.WeakKeyDictionary()
 
 
@@ -56,6 +57,7 @@ def _tokens(
     context, known = model.context_length, 0
     capacity = _padded_length(text.shape[1] + count, 128, context)
     cache = _empty_cache(model, len(text), capacity) if use_cache else None
+    step = _steps.setdefault(model, vb.jit(_next_token))
     try:
         for _ in range(count):
             if cache is not None and text.shape[1] <= context:
@@ -65,7 +67,7 @@ def _tokens(
                 fresh, memory, width = text[:, -context:], None, capacity
             padded = np.pad(fresh, [(0, 0), (0, width - fresh.shape[1])])
             last = np.array(fresh.shape[1] - 1, np.int32)
-            token, finite = _next_token(model, memory, padded, last, temperature, top_k)
+            token, finite = step(model, memory, padded, last, temperature, top_k)
             if not finite.item():
                 raise FloatingPointError(
                     "generate: the logits hold NaN or infinity. Check the model's weights."
@@ -77,12 +79,11 @@ def _tokens(
             _idle_caches[model] = cache
 
 
-@vb.jit
 @vb.no_grad
 def _next_token(
     model: GPT, cache: list[KVCache] | None, tokens: Any, last: Any, temperature: float, top_k: int
 ) -> tuple[vb.Tensor, vb.Tensor]:
-    """What follows `tokens[:, last]`, as (batch, 1). Attention is causal, so the padding after it is unseen."""
+    """What follows `tokens[:, last]`, as (batch, 1). Attention is causal, so it ignores the padding."""
     modes = [(module, module.training) for module in model.modules()]
     try:
         hidden = model.eval().features(tokens, cache)
@@ -111,6 +112,8 @@ def _empty_cache(model: GPT, batch: int, capacity: int) -> list[KVCache]:
     cache, weight = _idle_caches.pop(model, []), model.token_embedding.weight
     forms = [(len(layer.keys), layer.capacity, layer.keys.dtype, layer.keys.device) for layer in cache]
     if forms != [(batch, capacity, weight.dtype, weight.device)] * len(model.blocks):
+        if cache:
+            _steps.pop(model, None)  # its programs were for the old cache
         return model.make_cache(batch, capacity)
     for layer in cache:
         layer.reset()

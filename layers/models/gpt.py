@@ -82,7 +82,7 @@ class GPT(vb.Module):
                 init.normal_(parameter, std=0.02 / (2 * num_layers) ** 0.5 if adds else 0.02)
 
     def features(self, tokens: vb.TensorLike, cache: Sequence[KVCache] | None = None) -> vb.Tensor:
-        """The last hidden states, (batch, length, embed_dim). With a cache, `tokens` continue what it holds."""
+        """The last hidden states, (batch, length, embed_dim). `tokens` continue what a `cache` holds."""
         shape = as_array(tokens).shape
         if len(shape) != 2:
             raise ValueError(
@@ -90,8 +90,8 @@ class GPT(vb.Module):
             )
         if shape[1] > self.context_length:
             raise ValueError(
-                f"GPT: {shape[1]} tokens exceed the context of {self.context_length}. Keep the last ones with "
-                f"tokens[:, -{self.context_length}:]."
+                f"GPT: {shape[1]} tokens exceed the context of {self.context_length}. Keep the last ones "
+                f"with tokens[:, -{self.context_length}:]."
             )
         positions = np.arange(shape[1], dtype=np.int32)
         if cache is not None:  # a position past the end is left for the cache to report
@@ -150,7 +150,7 @@ class GPT(vb.Module):
 
     @classmethod
     def from_pretrained(cls, source: Source, dropout: float = 0.0) -> Self:
-        """A GPT-2 in evaluation mode, from a Hugging Face name or a folder in the format of `transformers`."""
+        """A GPT-2 in evaluation mode, from a Hugging Face name or a folder saved by `transformers`."""
         config = read_config(source)
         if config.get("model_type") != "gpt2":
             raise unsupported("GPT", source, config, "GPT-2 models, such as 'distilbert/distilgpt2'")
@@ -158,8 +158,8 @@ class GPT(vb.Module):
         for key, allowed in (_GPT2_SETTINGS | {"n_inner": (None, 4 * width)}).items():
             if config.get(key, allowed[0]) not in allowed:
                 raise ValueError(
-                    f"GPT.from_pretrained: {str(source)!r} has {key} = {config[key]!r}, which is not supported. "
-                    f"It must be one of {list(allowed)}."
+                    f"GPT.from_pretrained: {str(source)!r} has {key} = {config[key]!r}, which is not "
+                    f"supported. It must be one of {list(allowed)}."
                 )
         state = read_safetensors(pretrained_file(source, "model.safetensors"))
         model = cls(

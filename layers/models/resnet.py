@@ -126,7 +126,8 @@ class ResNet(vb.Module):
         for key, value in {"global_pool": "avg", "model_args": {}}.items():
             if config.get(key, value) != value:
                 raise ValueError(
-                    f"ResNet.from_pretrained: {str(source)!r} has {key} = {config[key]!r}, which is not supported."
+                    f"ResNet.from_pretrained: {str(source)!r} has {key} = {config[key]!r}, which is not "
+                    "supported. It loads the plain architecture only."
                 )
         state = read_safetensors(pretrained_file(source, "model.safetensors"))
         width, in_channels = state["conv1.weight"].shape[:2] if "conv1.weight" in state else (64, 3)

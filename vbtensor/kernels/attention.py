@@ -8,14 +8,29 @@ from jax import Array, lax
 
 from .reductions import softmax
 
+_products = functools.partial(jnp.einsum, "...qd,...kd->...qk")
+
+
+@jax.custom_jvp
+def _scores(q: Array, k: Array) -> Array:
+    return _products(q, k, preferred_element_type=jnp.promote_types(q.dtype, jnp.float32))
+
+
+# Without a rule of its own, the backward pass of half precision would multiply in float32.
+_scores.defjvps(
+    lambda q_dot, scores, _, k: _products(q_dot, k).astype(scores.dtype),
+    lambda k_dot, scores, q, _: _products(q, k_dot).astype(scores.dtype),
+)
+
 
 def attention_weights(q: Array, k: Array, mask: Array | None, *, causal: bool, scale: float) -> Array:
     """(..., queries, keys) in at least float32. A query that may see no key gets zeros."""
-    working = jnp.promote_types(q.dtype, jnp.float32)
-    scores = jnp.einsum("...qd,...kd->...qk", q, k, preferred_element_type=working) * scale
+    scores = _scores(q, k) * scale
     if mask is not None:
         hidden = ~mask if mask.dtype == bool else mask == -jnp.inf
-        scores = jnp.where(hidden, -jnp.inf, scores if mask.dtype == bool else scores + mask.astype(working))
+        scores = jnp.where(
+            hidden, -jnp.inf, scores if mask.dtype == bool else scores + mask.astype(scores.dtype)
+        )
     if causal:
         scores = jnp.where(jnp.tri(*scores.shape[-2:], dtype=bool), scores, -jnp.inf)
     return softmax(scores, axis=-1)
@@ -48,7 +63,7 @@ def _cudnn_takes(q: Array, k: Array, v: Array) -> bool:
 
 @functools.cache
 def _has_cudnn_attention() -> bool:
-    """Whether the GPUs are NVIDIA's, Ampere or later. Without one, JAX refuses even to trace the fused form."""
+    """Whether the GPUs are NVIDIA's, Ampere or later. Without one, JAX cannot trace the fused form."""
     try:
         return all(float(device.compute_capability) >= 8 for device in jax.local_devices(backend="cuda"))
     except RuntimeError:

@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from . import lstm_cpu
 from .linalg import linear, matmul
+from .precision import at_least_float32
 
 State = tuple[Array, ...]  # the hidden state comes first
 Gates = Callable[[Array, Array, State], State]  # from the projected input and the projected hidden state
@@ -27,6 +29,64 @@ def gru_gates(from_input: Array, from_hidden: Array, state: State) -> State:
     return (candidate + keep * (state[0] - candidate),)
 
 
+def _advance(gates: Gates, from_input: Array, from_hidden: Array, state: State, live: Array | None) -> State:
+    """Past the end of its sequence a state stays as it is."""
+    new = gates(from_input, from_hidden, state)
+    return new if live is None else tuple(jnp.where(live, a, b) for a, b in zip(new, state, strict=True))
+
+
+def _project(hidden: Array, weight: Array) -> Array:
+    return matmul(hidden.astype(weight.dtype), weight).astype(hidden.dtype)
+
+
+def _unroll(
+    gates: Gates, reverse: bool, inputs: Array, weight: Array, bias: Array, state: State, live: Array | None
+) -> tuple[State, tuple[Array, State]]:
+    """The last state, and for each step the projected hidden state and the state that it began with."""
+
+    def step(state: State, now: Any) -> Any:
+        from_hidden = _project(state[0], weight) + bias
+        return _advance(gates, now[0], from_hidden, state, now[1]), (from_hidden, state)
+
+    return lax.scan(step, state, (inputs, live), reverse=reverse)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _loop(gates: Gates, reverse: bool, *operands: Any) -> tuple[State, Array]:
+    last, (_, before) = _unroll(gates, reverse, *operands)
+    return last, before[0]
+
+
+@_loop.defjvp
+def _loop_jvp(gates: Gates, reverse: bool, primals: Any, tangents: Any) -> Any:
+    """The weight enters outside the loop, so its gradient is one large product, not a small one each step."""
+    (inputs, weight, _, _, live), (inputs_dot, weight_dot, bias_dot, state_dot, _) = primals, tangents
+    last, (from_hidden, before) = _unroll(gates, reverse, *primals)
+
+    @partial(jax.checkpoint, prevent_cse=False)  # the gates are cheaper to work out again than to store
+    def step(state_dot: State, now: Any) -> Any:
+        point, live, input_dot, hidden_dot = now
+        direction = input_dot, hidden_dot + _project(state_dot[0], weight), state_dot
+        return jax.jvp(partial(_advance, gates, live=live), point, direction)[1], state_dot[0]
+
+    steps = (inputs, from_hidden, before), live, inputs_dot, _project(before[0], weight_dot) + bias_dot
+    return (last, before[0]), lax.scan(step, state_dot, steps, reverse=reverse)
+
+
+def _plain(gates: Gates, reverse: bool, x: Array, weights: Any, state: State, live: Array | None) -> State:
+    weight_ih, weight_hh, bias_ih, bias_hh = weights
+    inputs, bias = at_least_float32(linear(x, weight_ih, bias_ih)), at_least_float32(bias_hh)
+    last, before = _loop(
+        gates, reverse, inputs, weight_hh, bias, state, None if live is None else live[..., None]
+    )
+    joined = jnp.concatenate((last[0][None], before) if reverse else (before, last[0][None]))
+    return joined[:-1] if reverse else joined[1:], *last
+
+
+def _lstm_for_cpu(reverse: bool, x: Array, weights: Any, state: State, live: Array | None) -> State:
+    return lstm_cpu.lstm(reverse, x, jnp.concatenate(weights[:2]), weights[2] + weights[3], *state, live)
+
+
 def run(
     x: Array,
     lengths: Array | None,
@@ -38,19 +98,17 @@ def run(
     gates: Gates,
     reverse: bool,
 ) -> tuple[Array, ...]:
-    """The hidden states for x (length, batch, features), then the last state."""
-    dtype = state[0].dtype
-    working = jnp.promote_types(dtype, jnp.float32)
-    live = None if lengths is None else (jnp.arange(x.shape[0])[:, None] < lengths)[..., None]
-    x = x if live is None else jnp.where(live, x, 0)
-    inputs = linear(x, weight_ih, bias_ih).astype(working)
-
-    def step(state: State, now: Any) -> tuple[State, Array]:
-        from_input, alive = now
-        new = gates(from_input, linear(state[0].astype(x.dtype), weight_hh, bias_hh).astype(working), state)
-        if alive is not None:
-            new = tuple(jnp.where(alive, a, b) for a, b in zip(new, state, strict=True))
-        return new, new[0]
-
-    last, hidden = lax.scan(step, tuple(s.astype(working) for s in state), (inputs, live), reverse=reverse)
-    return tuple(y.astype(dtype) for y in (hidden if live is None else jnp.where(live, hidden, 0), *last))
+    """The hidden states for x (length, batch, features), then the last state. States add up in float32."""
+    live = None if lengths is None else jnp.arange(x.shape[0])[:, None] < lengths
+    biases = (jnp.zeros(weight_hh.shape[1], x.dtype) if bias is None else bias for bias in (bias_ih, bias_hh))
+    x = x if live is None else jnp.where(live[..., None], x, 0)
+    operands = x, (weight_ih, weight_hh, *biases), tuple(map(at_least_float32, state)), live
+    plain, tuned = partial(_plain, gates, reverse), partial(_lstm_for_cpu, reverse)
+    # The tuned form reads both weights at every step, which only a batch of some size repays.
+    large = all(isinstance(n, int) for n in x.shape) and x.shape[0] > 1 and x.shape[1] >= 16
+    if gates is lstm_gates and x.dtype == jnp.float32 and large:
+        hidden, *last = lax.platform_dependent(*operands, cpu=tuned, default=plain)
+    else:
+        hidden, *last = plain(*operands)
+    hidden = hidden if live is None else jnp.where(live[..., None], hidden, 0)
+    return tuple(y.astype(state[0].dtype) for y in (hidden, *last))

@@ -57,8 +57,8 @@ def checked_mask(name: str, what: str, mask: TensorLike | None, shape: tuple[int
     array = as_array(mask)
     if array.dtype != bool_ and array.dtype not in FLOATS:
         raise TypeError(
-            f"{name}: {what} must be bool (True takes part) or float (added to the scores), got {array.dtype}. "
-            "For ones and zeros, write mask == 1."
+            f"{name}: {what} must be bool (True takes part) or float (added to the scores), got "
+            f"{array.dtype}. For ones and zeros, write mask == 1."
         )
     if _broadcast(array.shape, shape) != shape:
         raise ValueError(f"{name}: {what} is {array.shape}, which does not broadcast to {shape}.")

@@ -35,7 +35,7 @@ def checked_eps(name: str, eps: float) -> float:
 
 
 def norm_operands(name: str, shape: tuple[int, ...], x: TensorLike, *affine: Any) -> Sequence[Any]:
-    """x, which must end in `shape`, and its weight and bias, in the weight's dtype. Autocast lowers no norm."""
+    """x, which must end in `shape`, and its weight and bias, in the dtype that a norm works in."""
     array, affine = as_array(x), tuple(None if a is None else as_array(a) for a in affine)
     if not shape or array.shape[-len(shape) :] != shape:
         raise ValueError(
