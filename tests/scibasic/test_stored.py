@@ -20,7 +20,10 @@ def test_a_wrapped_buffer_is_never_stale(kind):
     t[1, 0] = 5
     t.flat[3] = 7
     assert buffer.tolist() == list(t.flat) == [1, 2, 5, 7]
-    assert np.shares_memory(t.data, buffer)
+    t.data += 1
+    assert buffer.tolist() == [2, 3, 6, 8]
+    with pytest.raises(AttributeError, match="cannot be replaced"):
+        t.data = buffer.copy()
 
 
 def test_a_result_gets_a_live_buffer_and_views_see_every_kind_of_write(kind):

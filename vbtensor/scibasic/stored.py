@@ -181,6 +181,11 @@ class StoredTensor(Tensor):
             buffer.flags.writeable = False
         return buffer
 
+    @data.setter
+    def data(self, buffer: Array) -> None:
+        if buffer is not self._storage.host:  # `t.data += 1` assigns the buffer that it has just changed
+            raise AttributeError("`data` cannot be replaced. Write t.data[:] = values, or wrap the array.")
+
     def reshape_(self, *shape: ShapeLike) -> bool:
         """Take another shape in place. Gives False, and changes nothing, if the size differs."""
         require_eager("reshape_")
