@@ -95,9 +95,10 @@ def jacobi():
 
 @workload
 def jacobi_growth():
-    """The Jacobi solve on 42 million cells, against 4.2 million."""
-    # Both grids are too large for a cache, so the ratio shows the algorithm and not the cache's edge.
-    small, large = (in_vbtensor(*poisson_problem(nx)) for nx in (256, 2560))
+    """The Jacobi solve on 84 million cells, against 8.4 million."""
+    # One field of the smaller grid fills a 32 MB cache. Grids below that are up to twice as fast per cell,
+    # so a ratio to one of them would show the size of the cache and not the growth of the work.
+    small, large = (in_vbtensor(*poisson_problem(nx)) for nx in (512, 5120))
     small_time, large_time = median_seconds(small, large, rounds=3)
     yield Figure("time at ten times the cells", large_time / small_time, "x", at_most=12)
     yield Figure("memory at ten times the cells", large.peak_bytes() / small.peak_bytes(), "x", at_most=10.5)
