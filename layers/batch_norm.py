@@ -34,8 +34,8 @@ class BatchNorm(vb.Module):
         shape = as_array(x).shape
         if len(shape) < 2 or shape[-1] != self.num_features:
             raise ValueError(
-                f"BatchNorm: x must be (batch, ..., {self.num_features}), got {shape}. Channels come last; for "
-                "NCHW write x.transpose(0, 2, 3, 1)."
+                f"BatchNorm: x must be (batch, ..., {self.num_features}), got {shape}. Channels come last; "
+                "for NCHW write x.transpose(0, 2, 3, 1)."
             )
         operands = (
             cast(x, self.running_mean.dtype),

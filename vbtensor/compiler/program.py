@@ -18,6 +18,7 @@ from ..core.tape import COMPILED
 from ..core.variable import Variable
 from .guards import set_attribute
 from .mesh import DataParallel
+from .runtime import COMPILER_OPTIONS
 from .step import Call, Plan, sharing
 
 
@@ -48,7 +49,7 @@ class Program:
             mesh.replicated if mesh else plan.device and jax.sharding.SingleDeviceSharding(plan.device)
         )
         options: dict[str, Any] = {"out_shardings": placement} if placement else {}
-        self.run: Any = jax.jit(function, donate_argnums=0, **options)
+        self.run: Any = jax.jit(function, donate_argnums=0, compiler_options=COMPILER_OPTIONS, **options)
 
     def lower(self, platform: str | None = None) -> Any:
         with x64(self.plan.wide):
@@ -104,7 +105,7 @@ class Program:
 
     def _launch(self, tensors: list[Any]) -> Any:
         mark = self._mark
-        donated = [t._value if (t := tensors[i])._owned is mark else None for i in self._donated]
+        donated = [t._value for i in self._donated if (t := tensors[i])._owned is mark]
         if self.mesh is None and self.plan.device is None:
             kept = [
                 t._value if not (t := tensors[i])._owned or t._owned is mark else t._read()
@@ -112,8 +113,8 @@ class Program:
             ]
         else:
             kept = [self._placed(tensors[i], i in self._arguments) for i in self._kept]
-        if any(array is None for array in donated):
-            self._copy_unowned(tensors, donated, kept)
+        if len(donated) < len(self._donated):
+            donated = self._copying_unowned([tensors[i] for i in self._donated], kept)
         fault = None
         if self.plan.checked:
             fault = context.faults[-1] if context.faults else faults.NO_FAULT
@@ -143,19 +144,18 @@ class Program:
             tensor._value, tensor._owned = self.mesh.replicate(tensor._read()), self._mark
         return tensor._value
 
-    def _copy_unowned(self, tensors: list[Any], donated: list[Any], kept: list[Any]) -> None:
-        missing = {k: tensors[i] for k, i in enumerate(self._donated) if donated[k] is None}
-        arrays = {k: tensor._read() for k, tensor in missing.items()}
+    def _copying_unowned(self, tensors: list[Any], kept: list[Any]) -> list[Any]:
+        unowned = [k for k, tensor in enumerate(tensors) if tensor._owned is not self._mark]
+        arrays = [tensor._value if tensor._owned is self._mark else tensor._read() for tensor in tensors]
         # Copies go where the outputs will be, or the next call would find new placements and compile again.
-        tied = (a.device for a in (*arrays.values(), *donated, *kept) if getattr(a, "committed", False))
-        device = next(tied, None)
-        for k, array in arrays.items():
+        device = next((a.device for a in (*arrays, *kept) if getattr(a, "committed", False)), None)
+        for k in unowned:
             if self.mesh is not None:
-                donated[k] = self.mesh.replicate(array)
+                arrays[k] = self.mesh.replicate(arrays[k])
             else:
-                donated[k] = jax.device_put(
-                    array, None if getattr(array, "committed", False) else device, may_alias=False
-                )
+                there = None if getattr(arrays[k], "committed", False) else device
+                arrays[k] = jax.device_put(arrays[k], there, may_alias=False)
+        return arrays
 
     def _store(self, tensors: list[Any], written: list[Any], created: list[Any], fault: Any) -> Any:
         plan, mark = self.plan, self._mark

@@ -7,6 +7,10 @@ import jax
 
 from . import allocator
 
+# On a CPU, XLA by default runs every op as early as it can, which doubles the memory of a deep network's step.
+# Other platforms ignore this option.
+COMPILER_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+
 
 def enable_compilation_cache(folder: str | os.PathLike[str] | None = None) -> Path:
     """Keep compiled programs on disk, so that the next run of a script starts sooner. Gives the folder.

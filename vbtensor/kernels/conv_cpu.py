@@ -57,9 +57,7 @@ def backward_filter(grad: jax.Array, x: jax.Array, *, shape: Shape, geometry: Ge
         form = partial(conv_winograd.backward_filter, tile=tile)
     elif family == "depthwise":
         form = partial(conv_patches.depthwise_backward_filter)
-    elif family == "blocks":
-        form = partial(conv_patches.blocked_backward_filter, block=tile)
-    elif family in ("patches", "grouped"):
+    elif family in ("patches", "grouped", "blocks"):
         form = partial(conv_patches.backward_filter)
         if shape[2] >= conv_patches.FEW_CHANNELS and math.prod(shape) <= 2**17:
             budget = _CACHE_BYTES  # a small result is cheap to add up, and the patches stay in the cache
