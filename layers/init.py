@@ -60,14 +60,14 @@ def ones_(tensor: vb.Tensor) -> vb.Tensor:
 
 def uniform_(tensor: vb.Tensor, a: float = 0.0, b: float = 1.0) -> vb.Tensor:
     """Fill with uniform samples from [a, b)."""
-    if not a <= b:
+    if not isinstance(width := b - a, vb.Tensor) and not width >= 0:
         raise ValueError(f"uniform_: the bounds must be in order, got a={a} and b={b}.")
-    return _fill(tensor, sample("uniform", tensor.shape, tensor.dtype, a, b - a))
+    return _fill(tensor, sample("uniform", tensor.shape, tensor.dtype, a, width))
 
 
 def normal_(tensor: vb.Tensor, mean: float = 0.0, std: float = 1.0) -> vb.Tensor:
     """Fill with normal samples."""
-    if not std >= 0:
+    if not isinstance(std, vb.Tensor) and not std >= 0:
         raise ValueError(f"normal_: std must not be negative, got {std}.")
     return _fill(tensor, sample("normal", tensor.shape, tensor.dtype, mean, std))
 

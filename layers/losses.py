@@ -13,7 +13,7 @@ from vbtensor.core.dispatch import apply
 from vbtensor.core.dtypes import FLOATS, INTEGERS
 from vbtensor.core.faults import Range
 from vbtensor.kernels import losses as kernels
-from vbtensor.ops.arguments import as_array, cast, checked_indices, require_broadcast
+from vbtensor.ops.arguments import as_array, as_int, cast, checked_indices, require_broadcast
 
 
 def _prediction(name: str, value: vb.TensorLike, reduction: str, *more_reductions: str) -> Any:
@@ -72,6 +72,7 @@ def cross_entropy(
             f"cross_entropy: for logits {logits.shape} the target must be integer labels {logits.shape[:-1]} "
             f"or float probabilities {logits.shape}, but it is {labels.dtype} {labels.shape}. {fix}"
         )
+    ignore_index = as_int("cross_entropy", "ignore_index", ignore_index)
     message = (
         f"cross_entropy: label {{}} is out of range for {classes} classes (0 to {classes - 1}). Mend the "
         "labels, widen the last layer, or pass it as ignore_index."

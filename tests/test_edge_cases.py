@@ -308,8 +308,13 @@ def test_the_gradient_of_a_quotient_does_not_overflow_before_its_value_does(chec
     check(vb.divide, [1e-20, 1e30], [1e-25, 1e25], grads=[[1e25, 1e-25], [-1e30, -1e-20]])
 
 
+def test_a_norm_of_high_order_does_not_overflow(check):
+    check(lambda x: x.norm(200), [3.0, -40.0], value=40, grads=[[0, -1]])
+
+
 def test_sums_of_small_integers_do_not_wrap(check):
     check(vb.sum, np.full(300, 255, np.uint8), value=76500, rtol=0)
+    check(vb.conv2d_backward_bias, np.full((1, 2, 2, 1), 200, np.uint8), value=800)
     check(vb.cumsum, np.ones(300, bool), value=np.arange(1, 301), rtol=0)
     check(vb.sum, np.full(70_000, 32767, np.int16), value=70_000 * 32767, rtol=0)
     check(vb.mean, np.array([2**31 - 1] * 2, np.int32), value=2**31)

@@ -52,7 +52,7 @@ def test_those_distributions_are_pytorchs(name, options, distribution):
 
 def test_an_initialiser_works_compiled():
     weight = vb.Parameter(vb.zeros(SHAPE))
-    vb.jit(lambda: init.normal_(weight, 1, 2).detach())()
+    vb.jit(lambda std: init.normal_(weight, 1, std).detach())(2.0)
     assert stats.kstest(weight.numpy().ravel(), stats.norm(1, 2).cdf).pvalue > 1e-3
 
 

@@ -144,7 +144,7 @@ def clip(x: Array, low: Array | None, high: Array | None) -> Array:
 
 
 def where(condition: Array, a: Array, b: Array) -> Array:
-    return halves_in_float32(partial(jnp.where, condition))(a, b)
+    return halves_in_float32(lambda yes, no: jnp.where(condition, yes, no))(a, b)
 
 
 def heaviside(x: Array) -> Array:

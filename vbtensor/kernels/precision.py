@@ -26,7 +26,7 @@ def rounded_once(kernel: Callable[P, jax.Array]) -> Callable[P, jax.Array]:
         dtype = float_dtype(*arrays)
         working = jnp.promote_types(dtype, jnp.float32)
         operands = (None if array is None else jnp.asarray(array).astype(working) for array in arrays)
-        return kernel(*operands, **options).astype(dtype)  # type: ignore[call-arg,arg-type]
+        return kernel(*operands, **options).astype(dtype)  # type: ignore[arg-type]
 
     return run
 

@@ -122,7 +122,10 @@ def norm(x: Array, *, ord: float, axis: Axes, keepdims: bool) -> Array:
         return size.sum(axis, keepdims=keepdims)
     if ord == math.inf:
         return max(size, axis=axis, keepdims=keepdims)
-    return _root((size**ord).sum(axis, keepdims=keepdims), ord)
+    # In units of the largest value, since a high power of an ordinary number overflows.
+    peak = lax.stop_gradient(max(size, axis=axis, keepdims=True))
+    unit = jnp.where((peak > 0) & jnp.isfinite(peak), peak, 1)
+    return _kept(unit * _root((divide(size, unit) ** ord).sum(axis, keepdims=True), ord), axis, keepdims)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))

@@ -108,12 +108,11 @@ def as_shape(name: str, sizes: Sequence[Any], least: int = 0) -> tuple[int, ...]
     """The shape meant by `f(2, 3)` or `f((2, 3))`. Sizes that `jax.export` left symbolic pass through."""
     if len(sizes) == 1 and (isinstance(sizes[0], Sequence) or getattr(sizes[0], "ndim", 0) == 1):
         sizes = tuple(sizes[0])
-    return tuple(
-        size
-        if type(size) is not int and jax.export.is_symbolic_dim(size)
-        else as_int(name, "a size", size, least)
-        for size in sizes
-    )
+    return tuple(size if _is_symbolic(size) else as_int(name, "a size", size, least) for size in sizes)
+
+
+def _is_symbolic(size: Any) -> bool:
+    return type(size) is not int and jax.export.is_symbolic_dim(size)
 
 
 def one_axis(name: str, axis: Any, shape: Sequence[int], extra: int = 0) -> int:

@@ -167,7 +167,7 @@ def conv2d_backward_bias(grad_output: TensorLike) -> Tensor:
     """The gradient of `conv2d` for its bias: `grad_output` summed over batch, height and width."""
     gradient = as_array(grad_output)
     require_images("conv2d_backward_bias", gradient.shape, "grad_output")
-    return apply(conv.conv2d_backward_bias, gradient)
+    return apply(conv.conv2d_backward_bias, cast(gradient, float_or_default(gradient.dtype)))
 
 
 def conv_transpose2d(

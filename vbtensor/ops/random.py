@@ -57,7 +57,7 @@ def get_rng_state() -> np.ndarray[Any, Any]:
 def set_rng_state(state: TensorLike) -> None:
     """Go back to a state from `get_rng_state`."""
     array = np.array(state)
-    if (array.shape, array.dtype) != ((2,), np.uint32):
+    if array.shape != (2,) or array.dtype != np.uint32:
         raise ValueError(f"set_rng_state: a state is two uint32, got {array.dtype} {array.shape}.")
     _generator()._write(array)
 

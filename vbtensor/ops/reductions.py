@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 
 from ..core.dispatch import TensorLike, apply
-from ..core.dtypes import FLOATS, INTEGERS, int64
+from ..core.dtypes import INTEGERS, int64
 from ..kernels import reductions as kernels
 from .arguments import Axis, as_array, as_int, axes, cast, numpy_keywords, one_axis
 from .shapes import reshape
@@ -38,9 +38,7 @@ def _roomy(name: str, x: TensorLike, axis: Axis) -> Any:
 
 
 def _nonempty(name: str, x: TensorLike, axis: Axis) -> Any:
-    if name in ("max", "min") and (
-        getattr(axis, "ndim", 0) or getattr(axis, "dtype", None) in FLOATS or isinstance(axis, float)
-    ):
+    if name in ("max", "min") and (isinstance(axis, float) or getattr(axis, "shape", ()) != ()):
         raise TypeError(
             f"{name}: the second argument is an axis. To compare two tensors, write vb.{name}imum."
         )
