@@ -201,6 +201,17 @@ def test_a_compiled_training_step_leaves_what_the_eager_one_does(kind):
     assert train(vb.jit) == pytest.approx(train(lambda f: f)) != [1, 2]
 
 
+def test_the_body_of_a_scan_gets_their_members_and_writes_into_their_buffers(mode):
+    seen = Tensor.wrap(buffer := np.zeros(2))
+
+    def body(total, x):
+        seen.add_(x)
+        return total.elementwise_multiply(x.elementwise_multiply(x)), None
+
+    total, _ = mode(lambda xs: vb.scan(body, Tensor.ones(2), xs))(Tensor([[1, 2], [3, 4]]))
+    assert (type(total), total.tolist(), buffer.tolist()) == (Tensor, [9, 64], [4, 6])
+
+
 def test_views_in_one_compiled_step_may_be_read_but_not_written():
     buffer, t = np.ones(4), Tensor.ones(2)
     step = vb.jit(lambda a, b: a.add_(1) + b)

@@ -177,7 +177,7 @@ def _traced_loop(
     step: Callable[..., Any], state: _Nest, inputs: _Nest, steps: int, reverse: bool
 ) -> tuple[Any, Any]:
     def placeholder(x: Tensor, shape: tuple[int, ...], is_carry: bool) -> Variable:
-        made = wrap(jax.ShapeDtypeStruct(shape, x.dtype))
+        made: Variable = (x._wrap_result or wrap)(jax.ShapeDtypeStruct(shape, x.dtype))
         made._view = not is_carry
         if x.requires_grad or (
             is_carry and context.grad and x.dtype in FLOATS
