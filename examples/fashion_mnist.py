@@ -109,7 +109,7 @@ def main(argv=None):
         images, labels = test_set
         draw_predictions(model, images[:24], labels[:24], args.out / "fashion_mnist_predictions.png")
     else:
-        print('For pictures of the curves and the predictions: pip install "vbtensor[plot]"')
+        print("For pictures of the curves and the predictions: pip install matplotlib")
     print(f"Test accuracy {history['val_accuracy'][-1]:.2%}. The checkpoint and results are in {args.out}.")
     return history
 

@@ -18,9 +18,7 @@ def load_tokenizer(source: str) -> Any:
     try:
         from tokenizers import Tokenizer
     except ImportError:
-        raise ImportError(
-            "Turning text into tokens needs tokenizers. Run: pip install 'vbtensor[hub]'"
-        ) from None
+        raise ImportError("Turning text into tokens needs tokenizers. Run: pip install tokenizers") from None
     return Tokenizer.from_file(str(pretrained_file(source, "tokenizer.json")))
 
 

@@ -37,7 +37,7 @@ class History(dict[str, list[float]]):
             from matplotlib.figure import Figure
             from matplotlib.ticker import MaxNLocator
         except ImportError:
-            raise ImportError('History.plot needs matplotlib: pip install "vbtensor[plot]"') from None
+            raise ImportError("History.plot needs matplotlib: pip install matplotlib") from None
         names = [name for name in self if name not in ("epoch", "seconds") and not name.startswith("val_")]
         if not names:
             raise ValueError("History.plot: the history is empty. Train for at least one epoch first.")

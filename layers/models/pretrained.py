@@ -33,7 +33,7 @@ def _download(name: str, filename: str) -> Path:
     except ImportError as error:
         raise ImportError(
             f"from_pretrained: {name!r} is not a folder, and fetching it from Hugging Face needs "
-            "huggingface_hub. Run: pip install 'vbtensor[hub]'"
+            "huggingface_hub. Run: pip install huggingface_hub"
         ) from error
     try:
         return Path(hf_hub_download(name, filename))

@@ -48,7 +48,7 @@ def test_a_long_prompt_and_a_missing_extra_are_explained(folder, capsys, monkeyp
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     with pytest.raises(SystemExit):
         main(["a", "--model", folder])
-    assert "vbtensor[hub]" in capsys.readouterr().err
+    assert "pip install tokenizers" in capsys.readouterr().err
 
 
 @pytest.mark.download

@@ -46,7 +46,7 @@ def read_image(
     try:
         from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError:
-        raise ImportError('read_image needs Pillow: pip install "vbtensor[images]"') from None
+        raise ImportError("read_image needs Pillow: pip install Pillow") from None
     Image.init()
     formats = [name for name in _FORMATS if name in Image.OPEN]
     try:

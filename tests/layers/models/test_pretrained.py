@@ -47,7 +47,7 @@ def test_a_wrong_folder_is_explained(tmp_path):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(ImportError, match=r"vbtensor\[hub\]"):
+    with pytest.raises(ImportError, match="pip install huggingface_hub"):
         GPT.from_pretrained("distilbert/distilgpt2")
 
 
