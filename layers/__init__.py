@@ -14,8 +14,8 @@ from .losses import binary_cross_entropy_with_logits, cross_entropy, huber_loss,
 from .norms import GroupNorm, LayerNorm, RMSNorm
 from .pool import AvgPool2D, GlobalAvgPool2D, MaxPool2D
 from .recurrent import GRU, LSTM, GRUCell, LSTMCell
-from .torch_state import load_torch_state
 from .spiking import LIF
+from .torch_state import load_torch_state
 
 # fmt: off
 __all__ = [

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 import vbtensor as vb
 from vbtensor.kernels.sparse_pattern import MAX_SIZE
 from vbtensor.ops.arguments import as_array, as_int, as_shape, cast, float_or_default
-from vbtensor.ops.sparse import host_indices
+from vbtensor.sparse import host_indices
 
 from .init import xavier_uniform_
 

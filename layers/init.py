@@ -10,6 +10,11 @@ import numpy as np
 import vbtensor as vb
 from vbtensor.ops.random import sample
 
+__all__ = [
+    "calculate_gain", "constant_", "zeros_", "ones_", "uniform_", "normal_", "xavier_uniform_",
+    "xavier_normal_", "kaiming_uniform_", "kaiming_normal_", "orthogonal_",
+]  # fmt: skip
+
 
 def _fill(tensor: vb.Tensor, values: vb.TensorLike) -> vb.Tensor:
     with vb.no_grad():

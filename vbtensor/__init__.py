@@ -143,8 +143,8 @@ from .ops.shapes import (
     tril,
     triu,
 )
-from .ops.sparse import SparseCsr
 from .ops.stencil import advect_trilinear, apply_mask, jacobi_stencil7, laplacian7
+from .sparse import SparseCsr
 from .tensors import Parameter, Tensor
 
 __version__ = "0.1.0"

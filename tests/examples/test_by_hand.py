@@ -3,14 +3,10 @@ from pathlib import Path
 
 import numpy as np
 
-import vbtensor as vb
-
 main = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "by_hand.py"))["main"]
 
 
-def test_training_by_hand_learns_and_follows_autograd(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(vb, "enable_compilation_cache", lambda: None)
+def test_training_by_hand_learns_and_follows_autograd(tmp_path):
     main(["--steps", "20", "--out", str(tmp_path)])
     _, by_hand, automatic = np.loadtxt(tmp_path / "by_hand.csv", delimiter=",", skiprows=1).T
     np.testing.assert_allclose(by_hand, automatic, rtol=1e-10)

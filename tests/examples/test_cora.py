@@ -4,15 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import vbtensor as vb
 from vbtensor.training import datasets
 
 main = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "cora.py"))["main"]
-
-
-@pytest.fixture(autouse=True)
-def nothing_cached(monkeypatch):
-    monkeypatch.setattr(vb, "enable_compilation_cache", lambda: None)
 
 
 def test_it_classifies_papers_by_their_links_alone(tmp_path, capsys, monkeypatch):

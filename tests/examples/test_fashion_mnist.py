@@ -3,16 +3,9 @@ from pathlib import Path
 
 import pytest
 
-import vbtensor as vb
 from vbtensor.training import datasets
 
 main = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "fashion_mnist.py"))["main"]
-
-
-@pytest.fixture(autouse=True)
-def nothing_cached(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(vb, "enable_compilation_cache", lambda: None)
 
 
 def test_it_learns_from_the_sample_and_says_so(tmp_path, capsys, monkeypatch):

@@ -15,9 +15,8 @@ example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "finetune.
 
 
 @pytest.fixture
-def run(monkeypatch, tmp_path):
+def run(tmp_path):
     """On ten noisy images of each of two colours."""
-    monkeypatch.setattr(vb, "enable_compilation_cache", lambda: None)
     rng = np.random.default_rng(0)
     for name, colour in {"blue": [0, 0, 200], "red": [200, 0, 0]}.items():
         (tmp_path / "photos" / name).mkdir(parents=True)

@@ -6,14 +6,11 @@ import jax
 import numpy as np
 import pytest
 
-import vbtensor as vb
-
 
 @pytest.fixture
 def example(monkeypatch):
     """Imports a script as Python would run it, with its own folder on the path."""
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples" / "fluids")
-    monkeypatch.setattr(vb, "enable_compilation_cache", lambda: None)
     return importlib.import_module
 
 

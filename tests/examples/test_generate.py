@@ -8,15 +8,8 @@ import pytest
 import tokenizers
 from safetensors.numpy import save_file
 
-import vbtensor as vb
-
 main = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "generate.py"))["main"]
 VOCABULARY = ["a", "Ã", "©", "b", "<|endoftext|>"]  # the second and third are the two bytes of "é"
-
-
-@pytest.fixture(autouse=True)
-def nothing_cached(monkeypatch):
-    monkeypatch.setattr(vb, "enable_compilation_cache", lambda: None)
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-import vbtensor as vb
 from vbtensor import training
 
 main = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "shakespeare.py"))["main"]
@@ -24,8 +23,7 @@ SMALL = [
 
 
 @pytest.fixture
-def run(monkeypatch, tmp_path):
-    monkeypatch.setattr(vb, "enable_compilation_cache", lambda: None)
+def run(tmp_path):
     (tmp_path / "text.txt").write_text("naïve 文\n" * 50, encoding="utf-8")
     return lambda *more: main([str(tmp_path / "text.txt"), "--out", str(tmp_path / "out"), *SMALL, *more])
 

@@ -1,17 +1,7 @@
 import runpy
 from pathlib import Path
 
-import pytest
-
-import vbtensor as vb
-
 main = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "spiking.py"))["main"]
-
-
-@pytest.fixture(autouse=True)
-def nothing_cached(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(vb, "enable_compilation_cache", lambda: None)
 
 
 def test_the_classifier_learns_from_the_sample():

@@ -12,7 +12,7 @@ from ..core.dispatch import TensorLike
 from ..core.dtypes import FLOATS, INTEGERS
 from ..ops.arguments import as_array, as_int, as_shape, one_axis
 from ..ops.inplace import assign, require_writable
-from ..ops.sparse import SparseCsr
+from ..sparse import SparseCsr
 from ..tensors import Tensor
 from . import checks, numpy_images, numpy_stencils
 from .helpers import Array, KernelHelpers

@@ -12,7 +12,7 @@ from ..core.dispatch import TensorLike
 from ..core.dtypes import FLOATS, INTEGERS
 from ..core.variable import Variable
 from ..ops.arguments import as_array, as_int, one_axis
-from ..ops.sparse import SparseCsr
+from ..sparse import SparseCsr
 
 
 def same_shape(name: str, first: TensorLike, *others: TensorLike) -> None:

@@ -23,7 +23,7 @@ from ..ops.arguments import as_array, as_int, cast, float_or_default
 from ..ops.creation import tensor
 from ..ops.inplace import assign, require_writable
 from ..ops.placement import astype, to
-from ..ops.sparse import SparseCsr
+from ..sparse import SparseCsr
 from ..tensors import Tensor
 from . import checks
 from .protocols import TensorCompute, TensorComputeF

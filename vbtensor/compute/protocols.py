@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
 from ..core.dispatch import TensorLike
-from ..ops.sparse import SparseCsr
+from ..sparse import SparseCsr
 from ..tensors import Tensor
 
 

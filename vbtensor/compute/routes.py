@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from ..core.dtypes import DType
 from ..core.variable import wrap
-from ..ops.sparse import SparseCsr
+from ..sparse import SparseCsr
 from ..tensors import Tensor
 
 Route = Callable[..., Any]

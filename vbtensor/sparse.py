@@ -8,17 +8,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..core.dispatch import TensorLike, apply
-from ..core.dtypes import INTEGERS, DType, bool_, float32
-from ..core.tracing import is_traced
-from ..core.variable import Variable
-from ..kernels import sparse as kernels
-from ..kernels.sparse_pattern import MAX_SIZE, Integers, Pattern, build_pattern, pointers_of, stable_order
-from ..module import Module
-from ..tensors import Tensor
-from .arguments import as_array, as_int
-from .creation import tensor
-from .placement import astype, detach
+from .core.dispatch import TensorLike, apply
+from .core.dtypes import INTEGERS, DType, bool_, float32
+from .core.tracing import is_traced
+from .core.variable import Variable
+from .kernels import sparse as kernels
+from .kernels.sparse_pattern import MAX_SIZE, Integers, Pattern, build_pattern, pointers_of, stable_order
+from .module import Module
+from .ops.arguments import as_array, as_int
+from .ops.creation import tensor
+from .ops.placement import astype, detach
+from .tensors import Tensor
 
 
 class SparseCsr(Module):
