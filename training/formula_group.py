@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,9 @@ from vbtensor.core.dispatch import apply
 
 from .param_groups import Members, ParamGroup, Writes, beside, working_dtype
 
+# Handing XLA an array and taking one back costs more than updating a few thousand numbers. So parameters
+# up to this size keep each kind of state in one flat tensor, a pack. State is still saved by parameter.
+_SMALL = 4096
 _NOTES = ("name", "initial_lr")  # keys that a user may keep in a group, and no formula reads
 
 
@@ -51,6 +55,7 @@ class FormulaGroup(ParamGroup):
         # One count for each parameter, since some are unfrozen late, then the group's, for the schedule.
         steps = beside(next(iter(params.values()), None), np.zeros(len(params) + 1, np.int32))
         self._members = Members(params, {"steps": steps}, {})
+        self._packed = tuple(name for name, p in params.items() if p.size <= _SMALL)
         settings = {**defaults, **own}
         self._set_rate(settings.pop("lr"))
         self._set_options(self._checked(settings))
@@ -119,20 +124,33 @@ class FormulaGroup(ParamGroup):
             raise ValueError(f"{name}: nesterov needs a momentum above 0 and no dampening, got {checked}.")
         return checked
 
-    def _owners(self, options: Mapping[str, Any]) -> dict[str, str]:
-        return {
-            f"{slot}.{name}": name for slot in self._formula.slots(options) for name in self._members.params
-        }
-
     def _set_options(self, options: Mapping[str, Any]) -> None:
-        params, state, owners = self._members.params, self._members.state, self._owners(options)
-        if owners != self._members.owners:  # SGD keeps no buffers while its momentum is 0
+        params, state, slots = self._members.params, self._members.state, self._formula.slots(options)
+        owners = {f"{slot}.{name}": name for slot in slots for name in params if name not in self._packed}
+        if state.keys() != {"steps", *owners, *slots}:  # SGD keeps no buffers while its momentum is 0
             zeros = {
                 name: beside(params[owner], np.zeros(params[owner].shape, working_dtype(params[owner])))
                 for name, owner in owners.items()
             }
+            small = [params[name] for name in self._packed]
+            for slot in slots:
+                pack = np.zeros(sum(p.size for p in small), working_dtype(*small))
+                zeros[slot] = beside(next(iter(params.values()), None), pack)
             self._members = Members(params, {"steps": state["steps"], **zeros}, owners)
         self._options = tuple(options.items())
+
+    def _snapshot(self) -> dict[str, vb.Tensor]:
+        params, state = self._members.params, super()._snapshot()
+        for slot in self._formula.slots(dict(self._options)):
+            pieces = _unpack(state.pop(slot).numpy(), [params[name].shape for name in self._packed])
+            for name, piece in zip(self._packed, pieces, strict=True):
+                state[f"{slot}.{name}"] = beside(params[name], piece.astype(working_dtype(params[name])))
+        return state
+
+    def _stored(self, name: str, values: Mapping[str, Any]) -> Any:
+        if name in values:
+            return values[name]
+        return np.concatenate([np.zeros(0), *(values[f"{name}.{owner}"].ravel() for owner in self._packed)])
 
     def _settings(self) -> dict[str, Any]:
         return {"lr": None if self._scheduled else self["lr"], **dict(self._options)}
@@ -149,12 +167,15 @@ class FormulaGroup(ParamGroup):
             self._set_options(options)
             self._set_rate(rate)
 
-        shapes = {name: self._members.params[owner].shape for name, owner in self._owners(options).items()}
+        params, slots = self._members.params, self._formula.slots(options)
+        shapes = {f"{slot}.{name}": p.shape for slot in slots for name, p in params.items()}
         return {"steps": self._members.state["steps"].shape, **shapes}, adopt
 
     def _state_dtypes(self) -> dict[str, Any]:
         params, owners = self._members.params, self._members.owners
-        return {"steps": vb.int32} | {name: working_dtype(params[owner]) for name, owner in owners.items()}
+        packs = dict.fromkeys(self._members.state, working_dtype(*(params[name] for name in self._packed)))
+        own = {name: working_dtype(params[owner]) for name, owner in owners.items()}
+        return packs | own | {"steps": vb.int32}
 
     def _follow_parameters(self) -> None:
         super()._follow_parameters()
@@ -168,32 +189,64 @@ class FormulaGroup(ParamGroup):
         params, state, options = self._members.params, self._members.state, dict(self._options)
         active = {i: name for i, (name, p) in enumerate(params.items()) if p.grad is not None}
         slots = self._formula.slots(options)
-        rows = [[params[name], *(state[f"{slot}.{name}"] for slot in slots)] for name in active.values()]
-        written = [state["steps"], *(tensor for row in rows for tensor in row)]
+        own = {
+            name: [] if name in self._packed else [state[f"{s}.{name}"] for s in slots]
+            for name in active.values()
+        }
+        shared = [state["steps"], *(state[slot] for slot in slots)]
         results = apply(
             _optimizer_step,
             self._current_rate(),
-            state["steps"],
-            *(tensor for p, *held in rows for tensor in (p, p.grad, *held)),
+            *shared,
+            *(tensor for name, held in own.items() for tensor in (params[name], params[name].grad, *held)),
             update=self._formula.update,
             active=tuple(active),
+            packed=tuple((i, p.shape) for i, (name, p) in enumerate(params.items()) if name in self._packed),
+            slots=len(slots),
             options=tuple((key, options[key]) for key in self._known),
         )
+        written = [*shared, *(tensor for name, held in own.items() for tensor in (params[name], *held))]
         return list(zip(written, results, strict=True))
 
 
+def _unpack(pack: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
+    ends = itertools.accumulate(map(math.prod, shapes))
+    return [
+        pack[end - math.prod(shape) : end].reshape(shape) for shape, end in zip(shapes, ends, strict=True)
+    ]
+
+
 def _optimizer_step(
-    rate: jax.Array, steps: jax.Array, *arrays: jax.Array, update: Any, active: tuple[int, ...], options: Any
+    rate: jax.Array,
+    steps: jax.Array,
+    *arrays: jax.Array,
+    update: Any,
+    active: tuple[int, ...],
+    packed: tuple[tuple[int, tuple[int, ...]], ...],
+    slots: int,
+    options: Any,
 ) -> tuple[jax.Array, ...]:
+    """`arrays` holds the packs, then each active parameter with its gradient and any state of its own."""
     steps = steps + np.isin(np.arange(len(steps)), (*active, len(steps) - 1)).astype(np.int32)
-    counts, results = steps.astype(rate.dtype), [steps]
-    for row, i in enumerate(active):
-        width = len(arrays) // len(active)
-        p, g, *slots = arrays[row * width : (row + 1) * width]
+    counts, packs, rest, results = steps.astype(rate.dtype), arrays[:slots], iter(arrays[slots:]), []
+    pieces = [_unpack(pack, [shape for _, shape in packed]) for pack in packs]
+    state = {i: [column[k] for column in pieces] for k, (i, _) in enumerate(packed)}
+    for i in active:
+        p, g = next(rest), next(rest)
+        held = state[i] if i in state else [next(rest) for _ in packs]
         working = jnp.promote_types(p.dtype, jnp.float32)
-        new = update(rate, counts, i, p.astype(working), g.astype(working), *slots, **dict(options))
-        results += [value.astype(old.dtype) for value, old in zip(new, (p, *slots), strict=True)]
-    return tuple(results)
+        new = update(rate, counts, i, *(x.astype(working) for x in (p, g, *held)), **dict(options))
+        results.append(new[0].astype(p.dtype))
+        new = [value.astype(working) for value in new[1:]]
+        if i in state:
+            state[i] = new
+        else:
+            results += new
+    packs = tuple(
+        jnp.concatenate([pack[:0], *(row[k].ravel() for row in state.values())])
+        for k, pack in enumerate(packs)
+    )
+    return steps, *packs, *results
 
 
 def _scheduled_rate(steps: jax.Array, *, schedule: Callable[[Any], Any], dtype: Any) -> jax.Array:

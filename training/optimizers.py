@@ -16,7 +16,6 @@ from vbtensor.core.dtypes import FLOATS
 from vbtensor.core.stateful import Stateful, followers
 from vbtensor.kernels.adamw import adamw
 from vbtensor.module import clear_grad
-from vbtensor.ops.placement import snapshot
 
 from .formula_group import Formula, FormulaGroup
 from .optax_group import OptaxGroup
@@ -165,10 +164,7 @@ class Optimizer(Stateful):
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of each group's settings and state. Schedules and transforms are code, and not in it."""
         faults.settle()
-        groups = [
-            {**group._settings(), "state": {name: snapshot(x) for name, x in group._members.state.items()}}
-            for group in self.param_groups
-        ]
+        groups = [{**group._settings(), "state": group._snapshot()} for group in self.param_groups]
         return {"kind": self._kind, "param_groups": groups}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -17,6 +17,7 @@ from vbtensor.core.context import x64
 from vbtensor.core.dtypes import WIDE
 from vbtensor.core.stateful import Stateful
 from vbtensor.core.variable import wrap
+from vbtensor.ops.placement import snapshot
 
 Writes = list[tuple[vb.Tensor, vb.Tensor]]
 
@@ -50,6 +51,14 @@ class ParamGroup(Stateful, Mapping[str, Any]):
     def _update(self, extra: Mapping[str, Any]) -> Writes:
         """Each tensor that a step changes, with its new value."""
         raise NotImplementedError
+
+    def _snapshot(self) -> dict[str, vb.Tensor]:
+        """The state as it is saved."""
+        return {name: snapshot(x) for name, x in self._members.state.items()}
+
+    def _stored(self, name: str, values: Mapping[str, Any]) -> Any:
+        """What one of the group's tensors holds, given saved state."""
+        return values[name]
 
     def __setitem__(self, key: str, value: Any) -> None:
         raise NotImplementedError
@@ -90,7 +99,9 @@ class ParamGroup(Stateful, Mapping[str, Any]):
         def load() -> None:
             adopt()
             for name, tensor in self._members.state.items():
-                tensor._write(beside(self._home(name), values[name].astype(tensor.dtype))._read())
+                tensor._write(
+                    beside(self._home(name), self._stored(name, values).astype(tensor.dtype))._read()
+                )
 
         return load
 
