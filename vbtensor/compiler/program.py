@@ -45,9 +45,7 @@ class Program:
         self._constants = plan.constants if mesh is None else [mesh.replicate(c) for c in plan.constants]
         function = _gated(plan, self._donated + self._kept)
         function.__name__ = name
-        placement = (
-            mesh.replicated if mesh else plan.device and jax.sharding.SingleDeviceSharding(plan.device)
-        )
+        placement = mesh.replicated if mesh else plan.device and jax.device_put(0, plan.device).sharding
         options: dict[str, Any] = {"out_shardings": placement} if placement else {}
         self.run: Any = jax.jit(function, donate_argnums=0, compiler_options=COMPILER_OPTIONS, **options)
 
