@@ -199,3 +199,17 @@ def test_jax_differentiates_a_matrix_as_a_pytree():
 def test_a_mistake_is_named(mistake, kind, message):
     with pytest.raises(kind, match=message):
         mistake()
+
+
+def test_only_the_csr_arrays_are_saved_and_a_compiled_step_sees_a_loaded_pattern():
+    diagonal = vb.SparseCsr.from_dense(np.eye(20, dtype=np.float32))
+    first_row = vb.SparseCsr(20, 20, [0] + [20] * 20, np.arange(20), np.ones(20, np.float32))
+    product, x = vb.jit(lambda x: (diagonal @ x, x @ diagonal)), vb.arange(1.0, 21.0)
+    product(x)
+    state = first_row.state_dict()
+    assert sorted(state) == ["column_indices", "row_pointers", "values"]
+    with pytest.raises(IndexError, match="column_indices"):
+        diagonal.load_state_dict(state | {"column_indices": np.arange(1, 21)})
+    assert product(x)[0].tolist() == x.tolist()
+    diagonal.load_state_dict(state)
+    assert [y.tolist() for y in product(x)] == [[210] + [0] * 19, [1] * 20]

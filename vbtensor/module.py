@@ -233,10 +233,18 @@ class Module(Stateful):
                 problems.append(f"{first} and {name} are one tensor but were given different values")
         if problems:
             raise ValueError(f"{type(self).__name__}.load_state_dict changed nothing: {'; '.join(problems)}.")
+        incoming = {key: value for key, (_, value) in values.items()}
+        finishers = [module._prepare_load(incoming) for module in self.modules()]
         with no_grad():
             for name, value in values.values():
                 own[name].copy_(value)
+        for finish in filter(None, finishers):
+            finish()
         return report
+
+    def _prepare_load(self, incoming: Mapping[int, Tensor]) -> Callable[[], None] | None:
+        """Refuse new values, given by the id of their tensor, or ask for a call once they are in."""
+        return None
 
     def partition(self) -> tuple[dict[str, jax.Array], Self]:
         """(The trainable arrays by name, a pytree of the rest), for optax. `vb.combine` joins them."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -59,7 +59,27 @@ class SparseCsr(Module):
         indices, self._tree = jax.tree.flatten(pattern, is_leaf=lambda x: isinstance(x, Variable))
         self._indices = tuple(indices)
         self.register_buffer("values", values)
-        self._buffers += tuple((f"_indices.{i}", True) for i in range(len(indices)))
+        self._buffers += ("row_pointers", True), ("column_indices", True)
+
+    def _members(self) -> Iterator[tuple[str, Tensor | Module]]:
+        """Only the CSR arrays are saved. The other indices follow from them, and their layout may change."""
+        saved = {
+            id(self._pattern.own.pointers): "row_pointers",
+            id(self._pattern.own.columns): "column_indices",
+        }
+        return ((saved.get(id(member), name), member) for name, member in super()._members())
+
+    def _prepare_load(self, incoming: Mapping[int, Tensor]) -> Callable[[], None] | None:
+        now = self._pattern.own.pointers, self._pattern.own.columns
+        pointers, columns = (incoming.get(id(x), x) for x in now)
+        if np.array_equal(pointers, now[0]) and np.array_equal(columns, now[1]):
+            return None
+        rebuilt = SparseCsr(*self.shape, pointers, columns, self.values)
+
+        def adopt() -> None:
+            self._indices, self._tree = rebuilt._indices, rebuilt._tree
+
+        return adopt
 
     @classmethod
     def _of(cls, pattern: Pattern, values: Tensor) -> SparseCsr:
