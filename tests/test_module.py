@@ -131,3 +131,11 @@ def test_repr_shows_the_tree():
         repr(layers.Sequential(layers.Linear(1, 2)))
         == "Sequential(\n  (0): Linear(in_features=1, out_features=2)\n)"
     )
+
+
+def test_assigning_data_is_refused_and_not_lost():
+    weight = layers.Linear(1, 1).weight
+    with pytest.raises(AttributeError, match="copy_"):
+        weight.data = vb.zeros(1, 1)
+    with pytest.raises(AttributeError, match="detach"):
+        weight.data -= 1

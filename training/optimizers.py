@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 import vbtensor as vb
+from vbtensor.compiler.allocator import keep_by_default
 from vbtensor.core import faults
 from vbtensor.core.context import context
 from vbtensor.core.dtypes import FLOATS
@@ -52,6 +53,7 @@ class Optimizer(Stateful):
         self._start(params, transform=transform)
 
     def _start(self, params: Params, **defaults: Any) -> None:
+        keep_by_default()  # an eager step makes new weights and moments each time
         self.defaults = defaults
         given = self._listed(params)
         for group in given if given and isinstance(given[0], Mapping) else [{"params": given}]:

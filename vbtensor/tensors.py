@@ -364,6 +364,15 @@ class Tensor(Variable):
             advice = f" Write {_INSTEAD[name]}." if name in _INSTEAD else ""
             raise AttributeError(f"A tensor has no attribute {name!r}.{advice}", name=name, obj=self)
 
+    @property
+    def data(self) -> Any:
+        """Refused, since a write to it would be lost. Read `detach()`, or use `copy_` under `no_grad`."""
+        raise AttributeError  # `__getattr__` words it
+
+    @data.setter
+    def data(self, _: Any) -> None:
+        raise AttributeError("A tensor's data cannot be assigned. Write p.copy_(value) under vb.no_grad().")
+
     # These come last, since they hide the built-in names.
 
     def float(self) -> Tensor:

@@ -45,21 +45,21 @@ def test_a_large_block_is_reused_after_the_first_compile_and_not_before():
 
 
 def test_it_is_tuned_once(settings):
-    allocator.before_compile()
-    allocator.before_compile()
+    allocator.keep_by_default()
+    allocator.keep_by_default()
     assert len(settings) == 1
 
 
 def test_turning_it_off_beforehand_leaves_the_allocator_alone(settings):
     assert vb.keep_freed_memory(False) is False
-    allocator.before_compile()
+    allocator.keep_by_default()
     assert settings == []
 
 
 @pytest.mark.parametrize("name", ["MALLOC_TRIM_THRESHOLD_", "GLIBC_TUNABLES"])
 def test_the_users_own_glibc_settings_are_respected(name, settings, monkeypatch):
     monkeypatch.setenv(name, "glibc.malloc.top_pad=1" if name == "GLIBC_TUNABLES" else "1")
-    allocator.before_compile()
+    allocator.keep_by_default()
     assert settings == []
 
 

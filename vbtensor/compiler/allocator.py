@@ -14,15 +14,15 @@ _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # from malloc.h
 _MB = 2**20
 _THREAD_HEAP = 64 * _MB  # XLA allocates on a worker thread, for which glibc keeps no larger block
 
-_keeping: bool | None = None  # None until the first compile or the user decides
+_keeping: bool | None = None  # None until training starts or the user decides
 
 
 def keep_freed_memory(enabled: bool = True) -> bool:
     """Choose whether the C allocator keeps freed blocks of up to 64 MB for reuse. Gives whether it now does.
 
-    This speeds up training on a CPU, so the first `vb.jit` compile there turns it on, for the whole process.
-    Call `vb.keep_freed_memory(False)` beforehand to have the allocator left alone, or afterwards to have the
-    memory handed back. It needs Linux with glibc 2.35 or later, and does nothing elsewhere.
+    This speeds up training on a CPU, so there the first optimizer or `vb.jit` compile turns it on, for the
+    whole process. Call `vb.keep_freed_memory(False)` beforehand to have the allocator left alone, or
+    afterwards to have the memory handed back. It does nothing without glibc 2.35 or later.
     """
     global _keeping
     if not isinstance(enabled, bool):
@@ -37,7 +37,7 @@ def keep_freed_memory(enabled: bool = True) -> bool:
     return _keeping
 
 
-def before_compile() -> None:
+def keep_by_default() -> None:
     """Keep freed memory on a CPU, unless the user has chosen, here or in glibc's own variables."""
     if _keeping is None:
         tuned = "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "") or any(

@@ -21,9 +21,9 @@ from ..core.stateful import Stateful
 from ..core.tracing import EAGER, trace_state
 from ..core.variable import Variable, wrap
 from ..tensors import Number
+from .allocator import keep_by_default
 from .mesh import DataParallel
 from .program import Program
-from .runtime import before_first_compile
 from .step import Call, Step
 
 P = ParamSpec("P")
@@ -74,7 +74,7 @@ class Compiled(Generic[P, R]):
 
     def _first_call(self, call: Call, key: Any, reason: str | None) -> R:
         started = time.perf_counter()
-        before_first_compile()
+        keep_by_default()
         made: list[weakref.ref[Program]] = []
         owner = weakref.ref(self)
 
@@ -135,6 +135,10 @@ class Compiled(Generic[P, R]):
         """Forget every program, so that the next call traces afresh."""
         self._programs.clear()
         self._last, self.trace_count = None, 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy starts with no programs, since these name the original's tensors."""
+        return vars(self) | {"_programs": {}, "_last": None, "trace_count": 0}
 
     def _latest(self) -> Program:
         if self._last is None or (program := self._last[1]()) is None or program.signature is None:

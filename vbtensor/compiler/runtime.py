@@ -5,10 +5,8 @@ from pathlib import Path
 
 import jax
 
-from . import allocator
-
-# On a CPU, XLA by default runs every op as early as it can, which doubles the memory of a deep network's step.
-# Other platforms ignore this option.
+# On a CPU, XLA by default runs every op as early as it can, which doubles the memory of a deep network's
+# step. Other platforms ignore this option.
 COMPILER_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
@@ -23,8 +21,3 @@ def enable_compilation_cache(folder: str | os.PathLike[str] | None = None) -> Pa
     jax.config.update("jax_compilation_cache_dir", str(path))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     return path
-
-
-def before_first_compile() -> None:
-    """Called whenever `vb.jit` is about to trace."""
-    allocator.before_compile()

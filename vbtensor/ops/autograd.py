@@ -12,11 +12,10 @@ import jax.numpy as jnp
 from ..core import faults
 from ..core.backward import accumulate, edge_of, key_of, sweep
 from ..core.context import Mode, context, in_jax_transform
-from ..core.dispatch import Op, TensorLike, call
+from ..core.dispatch import Op, TensorLike, apply, call
 from ..core.dtypes import FLOATS
 from ..core.variable import Variable, to_device_array, wrap
 from .arguments import as_array, cast
-from .creation import ones_like
 from .placement import clone, snapshot
 
 if TYPE_CHECKING:
@@ -41,7 +40,7 @@ def _seed(name: str, output: Variable, gradient: TensorLike | None) -> tuple[Edg
                 f"{name} needs a scalar, but the tensor has shape {output.shape}. Reduce it first, as in "
                 "loss.mean().backward(), or pass a gradient of that shape."
             )
-        return edge_of(output), ones_like(output)
+        return edge_of(output), apply(jnp.ones_like, snapshot(output))
     array = cast(gradient, output.dtype)
     if as_array(array).shape != output.shape:
         raise ValueError(f"{name}: the gradient has shape {array.shape}, but the tensor has {output.shape}.")
