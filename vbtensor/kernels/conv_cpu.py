@@ -57,6 +57,8 @@ def backward_filter(grad: jax.Array, x: jax.Array, *, shape: Shape, geometry: Ge
         form = partial(conv_winograd.backward_filter, tile=tile)
     elif family == "depthwise":
         form = partial(conv_patches.depthwise_backward_filter)
+    elif family == "blocks" and tile == 4 and shape[2] > 1:
+        form = partial(conv_patches.blocked_backward_filter, block=tile)
     elif family in ("patches", "grouped", "blocks"):
         form = partial(conv_patches.backward_filter)
         if shape[2] >= conv_patches.FEW_CHANNELS and math.prod(shape) <= 2**17:

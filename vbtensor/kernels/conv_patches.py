@@ -50,19 +50,37 @@ def backward_filter(grad: jax.Array, x: jax.Array, *, shape: Shape, geometry: Ge
     return (planes.reshape(-1, len(grad)) @ grad).reshape(shape)
 
 
+def _as_blocks(x: jax.Array, columns: int, geometry: Geometry, block: int) -> tuple[jax.Array, int, int]:
+    """Padded images with each `block` pixels as one; the blocks under a filter; the output's width."""
+    vertical, (left, right) = geometry.padding
+    width, reach = x.shape[2] + left + right - columns + 1, -(-(columns + block - 1) // block)
+    x = pad(x, [vertical, (left, (-(-width // block) + reach - 1) * block - x.shape[2] - left)])
+    return x.reshape(*x.shape[:2], -1, block * x.shape[3]), reach, width
+
+
 def blocked_forward(x: jax.Array, filters: jax.Array, *, geometry: Geometry, block: int) -> jax.Array:
     """For few channels and stride 1: `block` pixels at a time, by copies of the filters, each shifted by one.
 
     That is more products, but fewer and longer patches, and a matmul wide enough to fill the vectors.
     """
     rows, columns, inputs, outputs = filters.shape
-    vertical, (left, right) = geometry.padding
-    width, reach = x.shape[2] + left + right - columns + 1, -(-(columns + block - 1) // block)
-    x = pad(x, [vertical, (left, (-(-width // block) + reach - 1) * block - x.shape[2] - left)])
-    x = x.reshape(*x.shape[:2], -1, block * inputs)
+    x, reach, width = _as_blocks(x, columns, geometry, block)
     copies = [pad(filters, [(i, reach * block - columns - i), (0, 0)]) for i in range(block)]
     y = forward(x, jnp.stack(copies, 3).reshape(rows, reach, block * inputs, -1), geometry=Geometry())
     return y.reshape(*y.shape[:2], -1, outputs)[:, :, :width]
+
+
+def blocked_backward_filter(
+    grad: jax.Array, x: jax.Array, *, shape: Shape, geometry: Geometry, block: int
+) -> jax.Array:
+    rows, columns, inputs, outputs = shape
+    x, reach, width = _as_blocks(x, columns, geometry, block)
+    # A reshape would do, but XLA fuses that into the op before, which then no longer vectorises.
+    grad = jnp.concatenate(slide(pad(grad, [(0, 0), (0, -width % block)]), 2, block, block), 3)
+    grad = grad.reshape(-1, block * outputs)
+    copies = _patches(x, (rows, reach), Geometry()).reshape(len(grad), -1).T @ grad
+    copies = copies.reshape(rows, reach * block, inputs, block, outputs)
+    return reduce(jnp.add, [copies[:, i : i + columns, :, i] for i in range(block)])
 
 
 def depthwise_forward(x: jax.Array, filters: jax.Array, *, geometry: Geometry) -> jax.Array:

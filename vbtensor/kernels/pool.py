@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.interpreters import ad
 
@@ -63,7 +64,7 @@ def _widen(a: jax.Array) -> jax.Array:
 
 
 def _lowest(dtype: Any) -> Any:
-    return dtype.type(-math.inf if jnp.issubdtype(dtype, jnp.floating) else jnp.iinfo(dtype).min)
+    return dtype.type(-math.inf if jnp.issubdtype(dtype, jnp.floating) else np.iinfo(dtype).min)
 
 
 def _reduce(operands: Any, start: Any, combine: Any, window: Window) -> Any:
@@ -96,7 +97,7 @@ def _search(x: jax.Array, window: Window) -> Pair:
         return jnp.where(wins, a[0], b[0]), jnp.where(wins, a[1], b[1])
 
     row, column = (lax.broadcasted_iota(jnp.int32, x.shape, axis) for axis in (1, 2))
-    start = _lowest(x.dtype), jnp.int32(jnp.iinfo(jnp.int32).max)
+    start = _lowest(x.dtype), jnp.int32(np.iinfo(jnp.int32).max)
     found: Pair = _reduce((x, row * x.shape[2] + column), start, better, window)
     return found
 
