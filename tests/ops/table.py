@@ -245,4 +245,12 @@ LOSSES = [
 ]
 # fmt: on
 
-TABLE = [*ELEMENTWISE, *REDUCTIONS, *SHAPES, *PRODUCTS, *WINDOWS, *STENCILS, *LOSSES]
+TABLE = {
+    "elementwise": ELEMENTWISE,
+    "reductions": REDUCTIONS,
+    "shapes": SHAPES,
+    "products": PRODUCTS,
+    "windows": WINDOWS,
+    "stencils": STENCILS,
+    "losses": LOSSES,
+}

@@ -1,4 +1,7 @@
-"""Every check on every row of the table of ops."""
+"""Every check on every row of the table of ops.
+
+Where a check compiles, it compiles a section of the table as one program, which takes half the time.
+"""
 
 import functools
 import inspect
@@ -12,10 +15,9 @@ import vbtensor as vb
 from tests.ops.table import TABLE
 from vbtensor import compute, layers
 
-ROWS = {row.name: row for row in TABLE}
+ROWS = {row.name: row for rows in TABLE.values() for row in rows}
+SECTIONS = {row.name: section for section, rows in TABLE.items() for row in rows}
 TOLERANCE = {vb.float64: 1e-12, vb.float32: 1e-5}  # relative to the largest value of the result
-
-every_row = pytest.mark.parametrize("name", ROWS)
 
 
 def outputs(result):
@@ -36,14 +38,20 @@ def cotangents(name):
 
 
 @functools.cache
-def gradients(name):
-    def projected(inputs):
-        results = outputs(ROWS[name].formula(jnp, *inputs))
-        return sum((results[i] * cotangent).sum() for i, cotangent in cotangents(name).items())
+def gradients(section):
+    """`jax.grad` of the plain formula, for each row that has a float output."""
 
-    unoptimised = jax.jit(jax.grad(projected), compiler_options={"xla_backend_optimization_level": 0})
+    def projected(inputs):
+        results = {name: outputs(ROWS[name].formula(jnp, *x)) for name, x in inputs.items()}
+        return sum((y[i] * c).sum() for name, y in results.items() for i, c in cotangents(name).items())
+
+    inputs = {row.name: list(row.inputs) for row in TABLE[section] if cotangents(row.name)}
     with jax.enable_x64(True):
-        return [np.asarray(g) for g in unoptimised(ROWS[name].inputs)] if cotangents(name) else []
+        return jax.tree.map(np.asarray, jax.jit(jax.grad(projected))(inputs))
+
+
+def expected(name):
+    return values(name) + gradients(SECTIONS[name]).get(name, [])
 
 
 def run(call, inputs, seeds):
@@ -63,28 +71,39 @@ def arguments(name, *dtypes):
     )
 
 
-def assert_matches(found, expected, dtype):
-    for tensor, array in zip(found, expected, strict=True):
-        assert tensor.shape == array.shape
-        assert tensor.dtype == {"f": dtype, "i": vb.int32, "b": vb.bool}[array.dtype.kind]
+def run_compiled(names, dtype):
+    run_all = vb.jit(lambda jobs: {name: run(*job) for name, job in jobs.items()})
+    return run_all({name: (ROWS[name].call, *arguments(name, dtype)) for name in names})
+
+
+def assert_matches(name, tensors, arrays, dtype):
+    for tensor, array in zip(tensors, arrays, strict=True):
+        assert tensor.shape == array.shape, name
+        assert tensor.dtype == {"f": dtype, "i": vb.int32, "b": vb.bool}[array.dtype.kind], name
         error = np.abs(tensor.numpy().astype(float) - array).max()
-        assert error <= TOLERANCE[dtype] * np.abs(array).max()
+        assert error <= TOLERANCE[dtype] * np.abs(array).max(), name
 
 
-@every_row
 @pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
-def test_values_match_numpy_and_gradients_match_jax(name, dtype, mode):
-    found = mode(run)(ROWS[name].call, *arguments(name, dtype))
-    assert_matches(found, values(name) + gradients(name), dtype)
+@pytest.mark.parametrize("name", ROWS)
+def test_values_match_numpy_and_gradients_match_jax(name, dtype):
+    assert_matches(name, run(ROWS[name].call, *arguments(name, dtype)), expected(name), dtype)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
+@pytest.mark.parametrize("section", TABLE)
+def test_compiled_values_and_gradients_match_them_too(section, dtype):
+    for name, found in run_compiled([row.name for row in TABLE[section]], dtype).items():
+        assert_matches(name, found, expected(name), dtype)
 
 
 @pytest.mark.parametrize("name", [name for name, row in ROWS.items() if row.contract])
 @pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
 def test_values_match_the_numpy_kernel(name, dtype):
     inputs, _ = arguments(name, dtype)
-    expected = outputs(ROWS[name].contract(compute.TensorComputeBase(), *inputs))
+    oracle = outputs(ROWS[name].contract(compute.TensorComputeBase(), *inputs))
     found = outputs(ROWS[name].call(*map(vb.tensor, inputs)))
-    assert_matches(found, [y.numpy() for y in expected], dtype)
+    assert_matches(name, found, [y.numpy() for y in oracle], dtype)
 
 
 @pytest.mark.parametrize("name", [name for name in ROWS if cotangents(name)])
@@ -97,14 +116,15 @@ def test_gradients_match_finite_differences_to_second_order(name):
 ROUNDED_TWICE = ("linear", "einsum", "scaled_dot_product_attention", "conv2d", "conv_transpose2d")
 
 
-@pytest.mark.parametrize("name", [name for name in ROWS if cotangents(name) and "/" not in name])
-def test_half_precision_is_the_float32_result_rounded_once(name):
-    call = ROWS[name].call
-    found = vb.jit(run)(call, *arguments(name, vb.bfloat16))
-    for half, full in zip(found, run(call, *arguments(name, vb.bfloat16, vb.float32)), strict=True):
-        assert half.dtype == (vb.bfloat16 if full.dtype == vb.float32 else full.dtype)
-        earlier = 2**-8 * np.abs(full.numpy()).max() if name in ROUNDED_TWICE else 1e-6
-        np.testing.assert_allclose(half.numpy().astype(float), full.numpy(), rtol=2**-8, atol=earlier)
+@pytest.mark.parametrize("section", TABLE)
+def test_half_precision_is_the_float32_result_rounded_once(section):
+    names = [row.name for row in TABLE[section] if "/" not in row.name]
+    for name, halves in run_compiled(names, vb.bfloat16).items():
+        fulls = run(ROWS[name].call, *arguments(name, vb.bfloat16, vb.float32))
+        for half, full in zip(halves, fulls, strict=True):
+            assert half.dtype == (vb.bfloat16 if full.dtype == vb.float32 else full.dtype), name
+            earlier = 2**-8 * np.abs(full.numpy()).max() if name in ROUNDED_TWICE else 1e-6
+            np.testing.assert_allclose(half.numpy().astype(float), full.numpy(), 2**-8, earlier, err_msg=name)
 
 
 FUNCTIONS = {*vb.__all__, *layers.__all__} - {"apply_mask"}  # it writes, so it needs a tensor
@@ -114,7 +134,7 @@ FUNCTIONS = {*vb.__all__, *layers.__all__} - {"apply_mask"}  # it writes, so it 
 def test_numpy_and_jax_arrays_stand_in_for_tensors(name):
     inputs, _ = arguments(name, vb.float32)
     for convert in (np.asfortranarray, jax.device_put):
-        assert_matches(outputs(ROWS[name].call(*map(convert, inputs))), values(name), vb.float32)
+        assert_matches(name, outputs(ROWS[name].call(*map(convert, inputs))), values(name), vb.float32)
 
 
 # Public functions that do not map tensors to tensors by a formula, under the file that tests them.
@@ -138,7 +158,7 @@ def test_every_public_op_has_a_row():
     covered = {name.partition("/")[0] for name in ROWS} | set(" ".join(ELSEWHERE.values()).split())
     assert {"add", "cross_entropy"} <= ops
     assert ops - covered == set()
-    assert len(ROWS) == len(TABLE)
+    assert len(ROWS) == sum(map(len, TABLE.values()))
 
 
 def test_a_method_is_the_function_of_the_same_name():
