@@ -35,7 +35,7 @@ class Sequential(vb.Module):
         super().__init__()
         self.layers: list[Any] = [_callable(layer) for layer in layers]
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: Any) -> vb.Tensor | Any:
         return run_in_turn(self.layers, x)
 
     def append(self, layer: Callable[..., Any]) -> Self:
@@ -76,7 +76,7 @@ def _callable(layer: Any) -> Any:
 class Identity(vb.Module):
     """Gives its input back."""
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: Any) -> vb.Tensor | Any:
         return x
 
 

@@ -31,7 +31,7 @@ class Cell(vb.Module):
         self.bias_ih = default_parameter(width, fan_in=hidden_size) if bias else None
         self.bias_hh = default_parameter(width, fan_in=hidden_size) if bias else None
 
-    def forward(self, x: vb.TensorLike, state: Any = None) -> Any:
+    def forward(self, x: vb.TensorLike, state: Any = None) -> vb.Tensor | Any:
         name, shape = type(self).__name__, as_array(x).shape
         if len(shape) != 2 or shape[1] != self.input_size:
             raise ValueError(f"{name}: x must be (batch, {self.input_size}), got {shape}.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, Self, TypeVar
 
 import jax
 
@@ -20,6 +20,9 @@ from .ops.placement import destination, snapshot
 from .summary import summarize
 from .tensors import Parameter, Tensor
 
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
+
 _INSTEAD = {
     "cuda": 'model.to("gpu")',
     "cpu": 'model.to("cpu")',
@@ -29,6 +32,12 @@ _INSTEAD = {
     "add_module": "an assignment, self.name = module",
     "register_parameter": "an assignment, self.name = vb.Parameter(...)",
 }
+
+
+class _Forward(Protocol[P, R_co]):
+    """Gives a call of a module the signature of its `forward`, for type checkers."""
+
+    def forward(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
 
 class KeyReport(NamedTuple):
@@ -59,7 +68,7 @@ class Module(Stateful):
         """What the module computes. Call the module itself, not this."""
         raise NotImplementedError(f"{type(self).__name__} has no forward method. Define forward(self, x).")
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self: _Forward[P, R_co], *args: P.args, **kwargs: P.kwargs) -> R_co:
         if context.capture is None and context.observer is None:
             return self.forward(*args, **kwargs)
         with jax.named_scope(type(self).__name__):  # the name that JAX's profiler shows
