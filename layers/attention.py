@@ -148,7 +148,7 @@ class MultiheadAttention(vb.Module):
                 f"(batch, length, {size}) with one batch size, and key and value must be equally long."
             )
         if query is key is value:
-            parts = vb.split(self.in_proj(query), sections=3, axis=-1)
+            parts = list(vb.split(self.in_proj(query), sections=3, axis=-1))
         else:
             weight, bias = self.in_proj.weight, self.in_proj.bias
             thirds = zip(

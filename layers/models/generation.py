@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,10 +19,12 @@ if TYPE_CHECKING:
     from .gpt import GPT
 
 Tokens = np.ndarray[Any, Any]
+Sampler = tuple[Callable[..., Any], list[KVCache] | None]  # `_next_token` compiled, and the cache it knows
 
-# `vb.jit` knows a cache by identity, so each model's last one is kept, and the next call compiles nothing.
-_steps: weakref.WeakKeyDictionary[GPT, vb.Compiled[..., Any]] = weakref.WeakKeyDictionary()
-_idle_caches: weakref.WeakKeyDictionary[GPT, list[KVCache]] = weakref.WeakKeyDictionary()
+# `vb.jit` knows a cache by identity, so a model's last few samplers are kept, and the next call compiles
+# nothing. One that is in use is taken out, so that two streams never share a cache.
+_idle: weakref.WeakKeyDictionary[GPT, dict[Hashable, Sampler]] = weakref.WeakKeyDictionary()
+MOST_IDLE = 3
 
 
 def stream(
@@ -56,8 +58,13 @@ def _tokens(
 ) -> Iterator[Tokens]:
     context, known = model.context_length, 0
     capacity = _padded_length(text.shape[1] + count, 128, context)
-    cache = _empty_cache(model, len(text), capacity) if use_cache else None
-    step = _steps.setdefault(model, vb.jit(_next_token))
+    idle, weight = _idle.setdefault(model, {}), model.token_embedding.weight
+    form = use_cache, len(text), capacity, len(model.blocks), weight.dtype, weight.device
+    step, cache = idle.pop(form, None) or (vb.jit(_next_token), None)
+    if use_cache and cache is None:
+        cache = model.make_cache(len(text), capacity)
+    for layer in cache or ():
+        layer.reset()
     try:
         for _ in range(count):
             if cache is not None and text.shape[1] <= context:
@@ -75,8 +82,9 @@ def _tokens(
             known, text = text.shape[1], np.concatenate([text, token.numpy()], axis=1)
             yield text[:, -1].copy()
     finally:
-        if cache is not None:
-            _idle_caches[model] = cache
+        idle[form] = step, cache
+        for oldest in list(idle)[:-MOST_IDLE]:
+            del idle[oldest]
 
 
 @vb.no_grad
@@ -106,15 +114,3 @@ def _next_token(
 def _padded_length(length: int, least: int, most: int) -> int:
     """The next power of two, within limits: a few programs serve every length."""
     return min(max(1 << (length - 1).bit_length(), least), most)
-
-
-def _empty_cache(model: GPT, batch: int, capacity: int) -> list[KVCache]:
-    cache, weight = _idle_caches.pop(model, []), model.token_embedding.weight
-    forms = [(len(layer.keys), layer.capacity, layer.keys.dtype, layer.keys.device) for layer in cache]
-    if forms != [(batch, capacity, weight.dtype, weight.device)] * len(model.blocks):
-        if cache:
-            _steps.pop(model, None)  # its programs were for the old cache
-        return model.make_cache(batch, capacity)
-    for layer in cache:
-        layer.reset()
-    return cache

@@ -97,8 +97,8 @@ class GPT(vb.Module):
         if cache is not None:  # a position past the end is left for the cache to report
             positions = vb.minimum(cache[0].length + positions, self.context_length - 1)  # type: ignore[assignment]
         x = self.dropout(self.token_embedding(tokens) + self.position_embedding(positions))
-        for block, layer_cache in zip(self.blocks, cache or [None] * len(self.blocks), strict=True):
-            x = block(x, layer_cache)
+        for i, block in enumerate(self.blocks):
+            x = block(x, None if cache is None else cache[i])
         hidden: vb.Tensor = self.norm(x)
         return hidden
 

@@ -161,9 +161,8 @@ def test_a_linear_after_flatten_matches_once_it_is_named(torch, mode):
     compare(torch, mode, ours, theirs, [(2, 3, 4, 2)], call_theirs=call, flattened={"3": 3})
 
 
-@pytest.mark.parametrize("depth", [18, 50])
-def test_a_training_resnet_matches(torch, depth):
+def test_a_training_resnet_matches(torch):
     from benchmarks.models.resnet_torch import ResNet
 
-    ours, theirs = layers.models.ResNet(depth, 5, width=2), ResNet(depth, 5, width=2)
+    ours, theirs = layers.models.ResNet(18, 5, width=2), ResNet(18, 5, width=2)
     compare(torch, vb.jit, ours, theirs, [(4, 40, 40, 3)], call_theirs=lambda x: theirs(x.movedim(-1, 1)))

@@ -32,7 +32,7 @@ def attention_weights(q: Array, k: Array, mask: Array | None, *, causal: bool, s
             hidden, -jnp.inf, scores if mask.dtype == bool else scores + mask.astype(scores.dtype)
         )
     if causal:
-        scores = jnp.where(jnp.tri(*scores.shape[-2:], dtype=bool), scores, -jnp.inf)
+        scores = jnp.where(jnp.tri(q.shape[-2], k.shape[-2], dtype=bool), scores, -jnp.inf)
     return softmax(scores, axis=-1)
 
 

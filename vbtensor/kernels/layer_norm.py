@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from .precision import rounded_once
@@ -41,7 +42,9 @@ def layer_norm(x: Array, weight: Array | None, bias: Array | None, *, rank: int,
 @rounded_once
 def rms_norm(x: Array, weight: Array | None, *, rank: int, eps: float | None) -> Array:
     square = jnp.square(x).mean(tuple(range(-rank, 0)), keepdims=True)
-    return _affine(x * lax.rsqrt(square + (jnp.finfo(x.dtype).eps if eps is None else eps)), weight, None)
+    return _affine(
+        x * lax.rsqrt(square + (float(np.finfo(x.dtype).eps) if eps is None else eps)), weight, None
+    )
 
 
 @rounded_once

@@ -6,7 +6,7 @@ import pytest
 
 import vbtensor as vb
 from vbtensor import layers
-from vbtensor.layers.models import GPT, generation
+from vbtensor.layers.models import GPT
 
 PROMPT = [[1, 2, 3], [7, 0, 7]]
 
@@ -49,11 +49,10 @@ def test_greedy_text_is_the_same_with_and_without_the_cache_also_past_the_contex
     assert all(module.training for module in model.modules())
 
 
-def test_longer_text_another_prompt_and_another_temperature_compile_nothing(model):
+def test_longer_text_another_prompt_and_another_temperature_compile_nothing(model, monkeypatch):
     model.generate(PROMPT, 2, temperature=1, top_k=3)
-    before = generation._steps[model].trace_count
+    monkeypatch.setattr(vb.Compiled, "_first_call", lambda *_: pytest.fail("it compiled again"))
     assert model.generate([[1] * 5] * 2, 15, temperature=0.5, top_k=3).shape == (2, 20)
-    assert generation._steps[model].trace_count == before >= 2
 
 
 def test_two_streams_at_once_do_not_share_a_cache(model):
@@ -67,9 +66,9 @@ def test_samples_follow_the_tempered_softmax_of_the_likeliest(model, logits, top
     weights = np.exp(logits(PROMPT)[0] / 2)
     weights[np.argsort(-weights)[top_k or 11 :]] = 0
     vb.manual_seed(0)
-    drawn = model.generate([PROMPT[0]] * 4000, 1, temperature=2, top_k=top_k).numpy()[:, -1]
-    shares = np.bincount(drawn, minlength=11) / 4000
-    np.testing.assert_allclose(shares, weights / weights.sum(), atol=0.03)
+    drawn = next(model.stream([PROMPT[0]] * 10_000, 1, temperature=2, top_k=top_k))
+    shares = np.bincount(drawn, minlength=11) / 10_000
+    np.testing.assert_allclose(shares, weights / weights.sum(), atol=0.02)
     assert not shares[weights == 0].any()
 
 
@@ -92,6 +91,15 @@ def test_broken_weights_raise_and_a_model_that_has_generated_can_be_freed():
     del model
     gc.collect()
     assert reference() is None
+
+
+def test_a_gpu_gets_each_product_of_a_training_step_once_and_no_loop_or_barrier():
+    model = GPT(5, 4, 1, 2, 4)
+    step = vb.jit(lambda tokens: layers.cross_entropy(model(tokens), tokens).backward())
+    step(np.zeros((2, 4), np.int32))
+    text = step.as_text("cuda")
+    assert text.count("stablehlo.dot_general") == 3 * 7  # 4 Linear layers, 2 in attention, and the head
+    assert not any(op in text for op in ("stablehlo.while", "optimization_barrier", "custom_call"))
 
 
 def test_the_first_weights_follow_the_recipe():
