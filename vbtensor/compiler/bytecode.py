@@ -3,18 +3,24 @@
 import dis
 import functools
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+Path = tuple[tuple[Literal["attribute", "key", "store", "len", "super"], Any], ...]
 
 
 class Chain(NamedTuple):
-    """`cfg.sizes["a"]` is the name "cfg" and the path (("attribute", "sizes"), ("key", "a"))."""
+    """`cfg.sizes["a"]` is the name "cfg" and the path (("attribute", "sizes"), ("key", "a")).
 
-    is_global: bool
+    A path ends in "store" if the value is only assigned into, in "len" if only its length is taken, and in
+    "super" for a member of its base classes.
+    """
+
+    scope: Literal["global", "local", "import"]
     name: str
-    path: tuple[tuple[str, Any], ...]
+    path: Path
 
 
-_NOISE = {"EXTENDED_ARG", "PUSH_NULL", "NOP"}
+_NOISE = {"EXTENDED_ARG", "PUSH_NULL", "NOP", "PRECALL"}
 
 
 @functools.lru_cache(maxsize=1024)
@@ -26,30 +32,57 @@ def chains(code: CodeType) -> tuple[Chain, ...]:
         is_global = step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
         if step.opname == "LOAD_FAST" and step.argval in (*code.co_cellvars, *code.co_freevars):
             continue  # 3.13 loads a cell this way to build a closure, whose own code says what it reads
-        if is_global or step.opname == "LOAD_DEREF" or "LOAD_FAST" in step.opname:
-            *earlier, name = (
-                step.argval if isinstance(step.argval, tuple) else (step.argval,)
-            )  # 3.13 pairs loads
-            found += [Chain(False, other, ()) for other in earlier]
-            if (path := _path(steps, i + 1)) is not None:
-                found.append(Chain(is_global, name, path))
+        if is_global and step.argval == "super" and code.co_argcount:
+            members = (s.argval for s in steps[i:] if s.opname.endswith(("_ATTR", "_METHOD")))
+            found.append(Chain("local", code.co_varnames[0], (("super", next(members, "")),)))
+        elif is_global or step.opname == "LOAD_DEREF" or "LOAD_FAST" in step.opname:
+            *earlier, name = _names(step)
+            found += [Chain("local", other, ()) for other in earlier]
+            if name != "__class__" and steps[i + 1].opname != "LOAD_SUPER_ATTR":  # 3.12's super() loads both
+                found.append(Chain("global" if is_global else "local", name, _path(steps, i)))
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            found += [chain for chain in chains(inner) if chain.is_global or chain.name in inner.co_freevars]
+            found += [c for c in chains(inner) if c.scope != "local" or c.name in inner.co_freevars]
+    for name, source in _imports(steps):
+        found += [source._replace(path=source.path + c.path) for c in found if c[:2] == ("local", name)]
     return tuple(dict.fromkeys(found))
 
 
-def _path(steps: list[dis.Instruction], i: int) -> tuple[tuple[str, Any], ...] | None:
-    """The path that starts at `steps[i]`, or None if it is only the target of an assignment."""
-    path: list[tuple[str, Any]] = []
+def _names(step: dis.Instruction) -> tuple[str, ...]:
+    return step.argval if isinstance(step.argval, tuple) else (step.argval,)  # 3.13 pairs loads and stores
+
+
+def _path(steps: list[dis.Instruction], i: int) -> Path:
+    """The path that follows the name which `steps[i]` loads."""
+    path: Path = ()
+    in_len = (steps[i - 1].opname, steps[i - 1].argval) == ("LOAD_GLOBAL", "len")
     while True:
-        step = steps[i]
+        step = steps[i := i + 1]
         following = steps[i + 1].opname if step.opname == "LOAD_CONST" else None
+        if (step.opname, step.arg) == ("COPY", 1) and steps[i + 1].opname == "LOAD_ATTR":
+            continue  # `self.total += x` reads one attribute
         if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            path.append(("attribute", step.argval))
-            i += 1
+            path += (("attribute", step.argval),)
         elif following == "BINARY_SUBSCR":
-            path.append(("key", step.argval))
-            i += 2
+            path += (("key", step.argval),)
+            i += 1
+        elif step.opname == "STORE_ATTR" or following == "STORE_SUBSCR":
+            return (*path, ("store", None))
+        elif in_len and (step.opname, step.arg) == ("CALL", 1) and steps[i - 1].opname != "LOAD_METHOD":
+            return (*path, ("len", None))
         else:
-            return None if step.opname == "STORE_ATTR" or following == "STORE_SUBSCR" else tuple(path)
+            return path
+
+
+def _imports(steps: list[dis.Instruction]) -> list[tuple[str, Chain]]:
+    """Each local name that an import binds, and the chain from a module to what it is bound to."""
+    bound = []
+    for i, step in enumerate(steps):
+        if step.opname == "IMPORT_NAME":
+            level, names = steps[i - 2].argval, steps[i - 1].argval
+            source = Chain("import", "." * level + step.argval if names else step.argval.split(".")[0], ())
+        elif step.opname == "IMPORT_FROM":  # `import a.b.c as d` goes down by one of these for each dot
+            source = source._replace(path=(*(() if names else source.path), ("attribute", step.argval)))
+        elif step.opname.startswith("STORE_") and steps[i - 1].opname.startswith("IMPORT_"):
+            bound.append((_names(step)[0], source))
+    return bound

@@ -13,11 +13,17 @@ def attributes(owner: Any) -> dict[str, Any]:
 
 
 def _same_array(now: Any, then: np.ndarray[Any, Any]) -> bool:
-    return (type(now), now.shape, now.dtype) == (
-        type(then),
-        then.shape,
-        then.dtype,
-    ) and now.tobytes() == then.tobytes()
+    if (type(now), now.shape, now.dtype) != (type(then), then.shape, then.dtype):
+        return False
+    if (
+        type(now) is not np.ndarray
+        or now.nbytes < 2**16
+        or now.dtype.hasobject
+        or now.itemsize not in (1, 2, 4, 8)
+    ):
+        return now.tobytes() == then.tobytes()
+    bits = f"u{now.itemsize}"  # compared in place, as integers so that a NaN equals itself
+    return np.array_equal(now.view(bits), then.view(bits))
 
 
 class Checklist:

@@ -8,7 +8,9 @@ from typing import Any
 
 from ..core.stateful import MISSING, Stateful
 from .checklist import attributes
-from .watch import Watch, is_library, is_plain
+from .draws import refuse_iterator
+from .libraries import is_library
+from .watch import Watch, is_plain
 
 
 class Guards(Watch):
@@ -18,17 +20,17 @@ class Guards(Watch):
         self.newborn: dict[int, Stateful] = {}  # made during the trace, and so no one's state
 
     def read(self, owner: Stateful, name: str) -> None:
-        if (
-            (name.startswith("__") and name != "__dict__")
-            or id(owner) in self.newborn
-            or not self._first(owner, name)
-        ):
+        if (name.startswith("__") and name != "__dict__") or not self._first(owner, name):
+            return
+        if id(owner) in self.newborn:
+            self._class_member(type(owner), name)
             return
         held, kind = attributes(owner), type(owner)
         own, label = self.let(f"attributes({self.weak(owner)})"), f"{kind.__name__}.{name}"
         if name == "__dict__":
             self.require(f"list({own}) == {list(held)!r}", f"the attributes of {kind.__name__}")
         elif name in held:
+            refuse_iterator(held[name], label)
             self.value(f"{own}[{name!r}]", held[name], label)
         else:
             homes = [home for home in kind.__mro__ if name in vars(home)]
@@ -40,7 +42,10 @@ class Guards(Watch):
     def write(self, owner: Stateful, name: str, value: Any) -> None:
         """Plain values are written for real while tracing, then undone, and written again by each replay."""
         before = attributes(owner).get(name, MISSING)
-        if id(owner) in self.newborn or (value is before and not is_plain(value)):
+        if id(owner) in self.newborn:
+            return
+        if value is before and not is_plain(value):  # no change, for as long as the attribute stays as it is
+            self.read(owner, name)
             return
         if not (value is MISSING or is_plain(value)):
             raise RuntimeError(

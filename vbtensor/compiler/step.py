@@ -59,7 +59,7 @@ class Plan:
     structure: Hashable = None  # of the result
     constants: list[Any] = field(default_factory=list)
     function: Any = None  # (inputs, then constants) -> ((written values, created values), fault)
-    check: Any = None  # from `Guards.finish`
+    check: Any = None  # from `Guards.compile`
     require_apart: Any = None  # from `Capture.overlap_check`
     checked: bool = False  # whether it can set a fault
     wide: bool = False
@@ -102,8 +102,11 @@ class Step(Capture):
             plan.function, plan.constants = self.run(lambda: self._body(function, call, guards))
         finally:
             guards.undo_writes()
-        guards.require_no_draws()
+        guards.finish({id(reference()) for reference in plan.state})
         plan.check, plan.wide = guards.compile(), self.wide
+        if changed := plan.check(function, call.leaves):
+            # A replay would not repeat that change, so even if the old value comes back this runs only once.
+            plan.check = lambda *_: f"{changed}, which the function itself changes"
         plan.attributes = [(weakref.ref(o, self._on_death), n, v) for o, n, _, v in guards.writes.values()]
         return plan
 

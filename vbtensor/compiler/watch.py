@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import dataclasses
 import enum
 import functools
+import importlib.util
 import inspect
-import io
-import random
 import sys
-import sysconfig
+import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Mapping
 from pathlib import PurePath
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -22,6 +23,8 @@ from ..core.stateful import Stateful
 from ..core.variable import Variable
 from .bytecode import Chain, chains
 from .checklist import Checklist
+from .draws import Draws, refuse_iterator
+from .libraries import is_library
 
 PLAIN = (
     type(None),
@@ -40,7 +43,8 @@ PLAIN = (
 )
 _CONTAINERS = (list, tuple, deque, dict, set, frozenset, np.ndarray)
 _APPENDERS = {"append", "appendleft", "extend", "add", "update", "insert", "clear"}
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_SPECIAL = {"__call__", "__getitem__", "__getattr__", "__len__", "__iter__", "__enter__", "__exit__"}
+_LARGE = 2**24  # bytes; comparing them takes milliseconds
 
 
 def is_plain(value: Any) -> bool:
@@ -48,37 +52,26 @@ def is_plain(value: Any) -> bool:
     return isinstance(value, PLAIN) or (type(value) in (tuple, frozenset) and all(map(is_plain, value)))
 
 
-@functools.cache
-def is_library(module_name: str | None) -> bool:
-    """Whether a module is taken not to change: ours, Python's, or an installed one that does not use us."""
-    package = (module_name or "").partition(".")[0]
-    namespace = getattr(sys.modules.get(module_name or ""), "__dict__", {})
-    if package == "vbtensor" or not (file := namespace.get("__file__")):
-        return package == "vbtensor" or package in sys.stdlib_module_names
-    homes = (
-        v.__name__ if isinstance(v, ModuleType) else v.__module__
-        for v in list(namespace.values())
-        if isinstance(v, ModuleType | type | FunctionType)
-    )
-    installed = file.startswith(_INSTALLED) or "site-packages" in file or "dist-packages" in file
-    return installed and not any(str(home).startswith("vbtensor") for home in homes)
-
-
 class Watch(Checklist):
     def __init__(self, on_death: Callable[[Any], None]) -> None:
         super().__init__(on_death)
         self._done: dict[tuple[Any, str], Any] = {}  # it also keeps the ids in its keys in use
         self._visited: dict[int, tuple[str, Any]] = {}
-        sources = ("random", random), ("np.random", np.random)
-        self._generators: list[Any] = [(name, source, _random_state(source)) for name, source in sources]
+        self._calls: dict[tuple[int, ...], list[tuple[str, Any]]] = {}  # functions with leading arguments
+        self._tensors: dict[int, tuple[str, Variable, str]] = {}
+        self._imports: list[tuple[str, Chain]] = []
+        self.draws = Draws()
 
-    def require_no_draws(self) -> None:
-        for name, generator, state in self._generators:
-            if _random_state(generator) != state:
-                raise RuntimeError(
-                    f"vb.jit: the function drew from `{name}`, and every call would reuse that one draw. Use "
-                    "vb.rand, vb.randn or vb.randint, or draw outside and pass the value as an argument."
+    def finish(self, inputs: Container[int]) -> None:
+        """Called after the trace, with the ids of the tensors whose forms the program checks for itself."""
+        for module, chain in self._imports:  # again, since the trace may have been the first to import them
+            self._follow_import(module, chain)
+        for key, (now, tensor, label) in self._tensors.items():
+            if key not in inputs:
+                self.require(
+                    f"({now}.shape, {now}.dtype) == {self.constant((tensor.shape, tensor.dtype))}", label
                 )
+        self.draws.require_none()
 
     def _first(self, owner: Any, name: str) -> bool:
         key = owner if isinstance(owner, str) else id(owner), name
@@ -95,6 +88,7 @@ class Watch(Checklist):
         now = self.let(expression)
         if not self._first(now, "value"):
             return
+        self.draws.meet(value, label)
         if value is None or isinstance(value, bool):
             self.require(f"{now} is {value}", label)
         elif is_plain(value):
@@ -102,29 +96,61 @@ class Watch(Checklist):
             self.require(
                 f"type({now}) is {kind} and ({now} == {then} or {now} != {now} and {value != value})", label
             )
+            if isinstance(value, float) and value == 0:  # 0.0 == -0.0
+                self.require(f"{now} is {then} or str({now}) == str({then})", label)
+            elif type(value) is tuple:  # (1, 2) == (1.0, 2)
+                types = self.constant([type(item) for item in value])
+                self.require(f"{now} is {then} or list(map(type, {now})) == {types}", label)
         elif isinstance(value, Variable | Stateful | ModuleType | type):
             self.require(f"{now} is {self.weak(value)}", label)
+            if isinstance(value, Variable):
+                self._tensors[id(value)] = now, value, label
+            elif not isinstance(value, Stateful) and self._first(value, "members"):
+                self._namespace(now, value, label)
         elif id(value) in self._visited:
             self.require(f"{now} is {self._visited[id(value)][0]}", label)
-        elif isinstance(value, property | classmethod):
+        elif isinstance(value, property | classmethod | staticmethod):
             part = "fget" if isinstance(value, property) else "__func__"
             self.value(f"{now}.{part}", getattr(value, part), label)
         elif callable(value):
             self.function(now, value, label)
         else:
             self._visited[id(value)] = now, value
-            (self._container if isinstance(value, _CONTAINERS) else self._object)(now, value, label)
+            if isinstance(value, _CONTAINERS):
+                self._container(now, value, label)
+            if not isinstance(value, _CONTAINERS) or not is_library(type(value).__module__):
+                self._object(now, value, label)
+
+    def _namespace(self, now: str, value: ModuleType | type, label: str) -> None:
+        """A class or a Python module that is used whole: it may serve as a config, or be instantiated."""
+        if isinstance(value, type):
+            for name in dir(value):
+                is_data = not hasattr(inspect.getattr_static(value, name, None), "__get__")
+                reports = issubclass(value, Stateful) and not is_data  # an instance says which methods run
+                if name in ("__init__", "__post_init__") or (_is_readable(name) and not reports):
+                    self._class_member(value, name)
+        elif not is_library(value.__name__):
+            for name, item in list(vars(value).items()):
+                if not name.startswith("__") and not isinstance(item, ModuleType):
+                    self.value(f"vars({now})[{name!r}]", item, f"{label}.{name}")
 
     def _container(self, now: str, value: Any, label: str) -> None:
         if isinstance(value, np.ndarray):
+            if value.nbytes >= _LARGE:
+                warnings.warn(
+                    f"vb.jit compares the NumPy array `{label}` ({value.nbytes / 1e6:.0f} MB) with a copy on "
+                    "every call. Make it a vb.tensor, or pass the part that is needed as an argument.",
+                    RuntimeWarning,
+                    stacklevel=1,
+                )
             self.require(f"same_array({now}, {self.constant(value.copy())})", label)
             return
         self.require(f"type({now}) is {self.constant(type(value))} and len({now}) == {len(value)}", label)
-        items = dict(value) if isinstance(value, dict) else dict(enumerate(value))
-        if isinstance(value, dict | set | frozenset):
+        items = dict(value) if isinstance(value, Mapping) else dict(enumerate(value))
+        if isinstance(value, Mapping | set | frozenset):
             self.require(f"list({now}) == {self.constant(list(value))}", label)
         if len(items) > 16 and all(map(is_plain, items.values())):  # a vocabulary, say: compare it in one go
-            values = f"{now}.values()" if isinstance(value, dict) else now
+            values = f"{now}.values()" if isinstance(value, Mapping) else now
             self.require(f"list({values}) == {self.constant(list(items.values()))}", label)
         elif not isinstance(value, set | frozenset):
             for key, item in items.items():
@@ -132,9 +158,17 @@ class Watch(Checklist):
 
     def _object(self, now: str, value: Any, label: str) -> None:
         kind = type(value)
-        if isinstance(value, random.Random | np.random.Generator | np.random.RandomState):
-            self._generators.append((label, value, _random_state(value)))
-        if is_library(kind.__module__) and not isinstance(value, SimpleNamespace | argparse.Namespace):
+        is_record = isinstance(value, SimpleNamespace | argparse.Namespace) or (
+            dataclasses.is_dataclass(kind) and not vars(kind).get("__hash__")  # frozen ones have a hash
+        )
+        if (
+            is_library(kind.__module__)
+            and isinstance(value, Mapping)
+            and not kind.__module__.startswith("vbtensor")
+        ):
+            self._container(now, value, label)
+            return
+        if is_library(kind.__module__) and not is_record:
             self.require(f"{now} is {self.weak(value)}", label)
             return
         self.require(f"type({now}) is {self.weak(kind)}", label)
@@ -143,7 +177,7 @@ class Watch(Checklist):
         for name in dir(kind):
             if inspect.ismemberdescriptor(inspect.getattr_static(kind, name)) and not name.startswith("__"):
                 self.value(f"getattr({now}, {name!r}, None)", getattr(value, name, None), f"{label}.{name}")
-            elif name in ("__call__", "__getitem__") or not name.startswith("__"):
+            elif _is_readable(name):
                 self._class_member(kind, name)
 
     def function(
@@ -152,7 +186,7 @@ class Watch(Checklist):
         """Guard a callable. `given` holds (expression, value) for the leading arguments, where known."""
         given = given or []
         if isinstance(function, Stateful | type):
-            self.require(f"{now} is {self.weak(function)}", label)
+            self.value(now, function, label)
         elif isinstance(function, MethodType):
             receiver = self.let(f"{now}.__self__"), function.__self__
             self.function(self.let(f"{now}.__func__"), function.__func__, label, [receiver, *given])
@@ -161,12 +195,13 @@ class Watch(Checklist):
             self.require(f"{now}.__name__ == {function.__name__!r}", label)
             self.value(f"{now}.__self__", function.__self__, label)
         elif isinstance(function, functools.partial):
-            for part in "func", "args", "keywords":
-                self.value(f"{now}.{part}", getattr(function, part), label)
-        elif isinstance(function, FunctionType) and self._first(function, str([id(v) for _, v in given])):
-            given = self._code(now, function, label, given)
+            self.require(f"len({now}.args) == {len(function.args)}", label)
+            self.value(f"{now}.keywords", function.keywords, label)
+            bound = [(self.let(f"{now}.args[{i}]"), value) for i, value in enumerate(function.args)]
+            self.function(self.let(f"{now}.func"), function.func, label, bound + given)
+            return
         elif isinstance(function, FunctionType):
-            self.require(f"{now} is {self.weak(function)}", label)
+            given = self._code(now, function, label, given)
         else:
             self._visited[id(function)] = now, function
             self._object(now, function, label)
@@ -175,7 +210,7 @@ class Watch(Checklist):
             if isinstance(function, Stateful | type)
             else getattr(function, "__dict__", {}).get("__wrapped__")
         )
-        if callable(inner) and self._first(function, f"wrapped {[id(value) for _, value in given]}"):
+        if callable(inner):
             self.function(self.let(f"{now}.__wrapped__"), inner, label, given)
             return
         for expression, value in given:  # no code of the user's says which parts of these are read
@@ -189,6 +224,11 @@ class Watch(Checklist):
         if is_library(home) and not (home.startswith("vbtensor") and function.__closure__):
             self.require(f"{now} is {self.weak(function)}", label)
             return given
+        call = [(now, function), *given]
+        if (earlier := self._calls.setdefault(tuple(id(value) for _, value in call), call)) is not call:
+            for (expression, _), (same, _) in zip(call, earlier, strict=True):
+                self.require(f"{expression} is {same}", label)
+            return given[code.co_argcount :]
         self.require(f"{now}.__code__ is {self.constant(code)}", label)
         for defaults in "__defaults__", "__kwdefaults__":
             if getattr(function, defaults):
@@ -200,11 +240,21 @@ class Watch(Checklist):
             except ValueError:  # not assigned yet
                 continue
         for chain in chains(code):
-            if not chain.is_global and chain.name in roots:
+            self.draws.names_random |= ("attribute", "random") in chain.path
+            if chain.scope == "local" and chain.name in roots:
                 self._follow(chain, *roots[chain.name])
-            elif chain.is_global and chain.name in function.__globals__ and not is_library(home):
+            elif chain.scope == "import" and not is_library(home):
+                with contextlib.suppress(ImportError):  # a relative import in a script, on a branch not taken
+                    module = importlib.util.resolve_name(chain.name, function.__globals__.get("__package__"))
+                    self._imports.append((module, chain))
+                    self._follow_import(module, chain)
+            elif chain.scope == "global" and chain.name in function.__globals__ and not is_library(home):
                 self._follow(chain, f"{now}.__globals__[{chain.name!r}]", function.__globals__[chain.name])
         return given[code.co_argcount :]
+
+    def _follow_import(self, module: str, chain: Chain) -> None:
+        if sys.modules.get(module) and self._first(sys.modules[module], f"{chain} {len(sys.modules)}"):
+            self._follow(chain, f"{self.constant(sys.modules)}[{module!r}]", sys.modules[module])
 
     def _follow(self, chain: Chain, expression: str, value: Any) -> None:
         """Guard the end of a chain, or the last link that can be looked through."""
@@ -214,6 +264,21 @@ class Watch(Checklist):
                 break
             if isinstance(value, ModuleType) and is_library(value.__name__):
                 break
+            if step == "store":
+                return  # a side effect, not a read
+            if step == "len":
+                if not isinstance(value, _CONTAINERS) or getattr(value, "shape", None) == ():
+                    break
+                self.require(f"len({expression}) == {len(value)}", f"the length of {label}")
+                return
+            if step == "super":
+                members = {home: vars(home)[key] for home in type(value).__mro__ if key in vars(home)}
+                if not members or not all(isinstance(member, FunctionType) for member in members.values()):
+                    break
+                for home, member in members.items():
+                    method = self.let(f"vars({self.weak(home)})[{key!r}]")
+                    self.function(method, member, f"{label}.{key}", [(self.let(expression), value)])
+                return
             if step == "key":
                 if not isinstance(value, list | tuple | Mapping) or (
                     isinstance(value, Mapping) and key not in value
@@ -236,15 +301,10 @@ class Watch(Checklist):
             except Exception:  # a branch that does not run may name anything
                 break
             expression, value, label = self.let(expression) + link, inner, label + text
-        if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
-            raise RuntimeError(
-                f"vb.jit: the function uses the iterator `{label}`, and every call would reuse what it gave "
-                "once. Take the item outside and pass it as an argument."
-            )
+        refuse_iterator(value, label)
         self.value(expression, value, label)
 
 
-def _random_state(generator: Any) -> str:
-    if isinstance(generator, np.random.Generator):
-        return repr(generator.bit_generator.state)
-    return repr(generator.getstate() if hasattr(generator, "getstate") else generator.get_state())
+def _is_readable(name: str) -> bool:
+    """Whether using an object may reach this member of its class."""
+    return name in _SPECIAL or not name.startswith("__")
