@@ -67,13 +67,15 @@ class DataLoader:
             raise ValueError(f"DataLoader: shard is {shard!r}; give (index, count) with 0 <= index < count.")
         if shuffle and seed is None and shard[1] > 1:
             raise ValueError("DataLoader: shuffled shards overlap unless all use one order. Pass seed=.")
-        self.dataset, self.shuffle, self.drop_last = dataset, bool(shuffle), bool(drop_last)
+        self.shuffle, self.drop_last = bool(shuffle), bool(drop_last)
         self.collate_fn, self.transform = collate_fn, transform
         self.batch_size = whole_number("DataLoader", "batch_size", batch_size, 1)
         self.seed = None if seed is None else whole_number("DataLoader", "seed", seed, 0)
         self.shard = whole_number("DataLoader", "shard", shard[0], 0), int(shard[1])
         are_arrays = isinstance(dataset, tuple | dict) or hasattr(dataset, "__array__")
         self._samples: Any = Columns(dataset) if are_arrays else dataset
+        # len(loader.dataset) must count the samples, not the arrays of a tuple.
+        self.dataset = self._samples if isinstance(dataset, tuple | dict) else dataset
         if num_workers is None:  # picking rows in memory costs less than handing them between threads
             num_workers = 0 if self._only_picks_rows() and not self._samples.on_disk else 1
         self.num_workers = whole_number("DataLoader", "num_workers", num_workers, 0)
