@@ -1,6 +1,9 @@
 """Layers, losses and initialisers."""
 
+import typing as _typing
+
 from vbtensor import Module, Parameter
+from vbtensor.core.spellings import advise as _advise
 
 from . import init, models
 from .activations import ELU, GELU, LeakyReLU, ReLU, Sigmoid, Swish, Tanh
@@ -16,6 +19,9 @@ from .pool import AvgPool2D, GlobalAvgPool2D, MaxPool2D
 from .recurrent import GRU, LSTM, GRUCell, LSTMCell
 from .spiking import LIF
 from .torch_state import load_torch_state
+
+if not _typing.TYPE_CHECKING:  # to a type checker this would make every name valid
+    __getattr__ = _advise(__name__)
 
 # fmt: off
 __all__ = [

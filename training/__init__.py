@@ -1,5 +1,9 @@
 """Optimizers, data, checkpoints and the training loop."""
 
+import typing as _typing
+
+from vbtensor.core.spellings import advise as _advise
+
 from . import datasets
 from .checkpoint import load, save
 from .clipping import clip_grad_norm_
@@ -10,6 +14,9 @@ from .loader import DataLoader
 from .loop import fit
 from .metrics import accuracy
 from .optimizers import SGD, Adam, AdamW, Optimizer
+
+if not _typing.TYPE_CHECKING:  # to a type checker this would make every name valid
+    __getattr__ = _advise(__name__)
 
 __all__ = [
     "AdamW",

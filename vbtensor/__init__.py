@@ -1,6 +1,7 @@
 """vbtensor: write it like PyTorch, run it as one XLA program."""
 
 import os.path as _path
+import typing as _typing
 
 from . import compute, scibasic
 from .compiler.allocator import keep_freed_memory
@@ -24,6 +25,7 @@ from .core.dtypes import (
     uint64,
 )
 from .core.dtypes import bool_ as bool
+from .core.spellings import advise as _advise
 from .module import Module, combine
 from .ops.attention import scaled_dot_product_attention
 from .ops.autograd import grad, op
@@ -152,6 +154,9 @@ __version__ = "0.1.0"
 # In a checkout `layers` and `training` sit beside this folder; a wheel has them inside it.
 if not _path.isdir(_path.join(__path__[0], "layers")):
     __path__.append(_path.dirname(__path__[0]))
+
+if not _typing.TYPE_CHECKING:  # to a type checker this would make every name valid
+    __getattr__ = _advise(__name__)
 
 # fmt: off
 __all__ = [
