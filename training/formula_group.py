@@ -30,7 +30,8 @@ class Formula:
     """An update rule.
 
     `update(rate, counts, i, parameter, gradient, *slots, **options)` gives the new parameter and slots;
-    `counts[i]` is this parameter's step, from 1. `slots(options)` names the arrays that each parameter needs.
+    `counts[i]` is this parameter's step, from 1 (for a pack, `i` is an array with one entry per row).
+    `slots(options)` names the arrays that each parameter needs.
     """
 
     name: str
@@ -144,7 +145,7 @@ class FormulaGroup(ParamGroup):
         for slot in self._formula.slots(dict(self._options)):
             pieces = _unpack(state.pop(slot).numpy(), [params[name].shape for name in self._packed])
             for name, piece in zip(self._packed, pieces, strict=True):
-                state[f"{slot}.{name}"] = beside(params[name], piece.astype(working_dtype(params[name])))
+                state[f"{slot}.{name}"] = beside(params[name], piece.copy())
         return state
 
     def _stored(self, name: str, values: Mapping[str, Any]) -> Any:
@@ -228,25 +229,33 @@ def _optimizer_step(
 ) -> tuple[jax.Array, ...]:
     """`arrays` holds the packs, then each active parameter with its gradient and any state of its own."""
     steps = steps + np.isin(np.arange(len(steps)), (*active, len(steps) - 1)).astype(np.int32)
-    counts, packs, rest, results = steps.astype(rate.dtype), arrays[:slots], iter(arrays[slots:]), []
-    pieces = [_unpack(pack, [shape for _, shape in packed]) for pack in packs]
-    state = {i: [column[k] for column in pieces] for k, (i, _) in enumerate(packed)}
-    for i in active:
-        p, g = next(rest), next(rest)
-        held = state[i] if i in state else [next(rest) for _ in packs]
-        working = jnp.promote_types(p.dtype, jnp.float32)
-        new = update(rate, counts, i, *(x.astype(working) for x in (p, g, *held)), **dict(options))
-        results.append(new[0].astype(p.dtype))
-        new = [value.astype(working) for value in new[1:]]
-        if i in state:
-            state[i] = new
-        else:
-            results += new
-    packs = tuple(
-        jnp.concatenate([pack[:0], *(row[k].ravel() for row in state.values())])
-        for k, pack in enumerate(packs)
-    )
-    return steps, *packs, *results
+    counts, packs, rest = steps.astype(rate.dtype), arrays[:slots], iter(arrays[slots:])
+    shapes = dict(packed)
+    given = {i: [next(rest) for _ in range(2 if i in shapes else 2 + slots)] for i in active}
+
+    def formula(i: Any, *operands: jax.Array) -> tuple[jax.Array, ...]:
+        working = jnp.result_type(*operands, jnp.float32)
+        new = update(rate, counts, i, *(x.astype(working) for x in operands), **dict(options))
+        return tuple(y.astype(x.dtype) for y, x in zip(new, (operands[0], *operands[2:]), strict=True))
+
+    results = {i: formula(i, *operands) for i, operands in given.items() if i not in shapes}
+    if any(i in shapes and operands[0].size for i, operands in given.items()):
+        # One update for them all, in rows that each lie within a parameter, and so have one step count.
+        sizes = {i: math.prod(shape) for i, shape in packed}
+        width = math.gcd(*sizes.values())
+        owner = np.repeat(list(sizes), [size // width for size in sizes.values()])[:, None]
+        joined = (
+            jnp.concatenate([given[i][k].ravel() if i in given else jnp.zeros(sizes[i], "f") for i in sizes])
+            for k in range(2)
+        )
+        weights, *new = formula(owner, *(x.reshape(-1, width) for x in (*joined, *packs)))
+        moved = np.isin(owner, active)
+        if not moved.all():
+            new = [jnp.where(moved, y, x.reshape(y.shape)) for y, x in zip(new, packs, strict=True)]
+        packs = tuple(y.ravel() for y in new)
+        for i, piece in zip(shapes, _unpack(weights.ravel(), list(shapes.values())), strict=True):
+            results[i] = (piece.astype(given[i][0].dtype),) if i in given else ()
+    return steps, *packs, *(y for i in active for y in results.get(i, given[i][:1]))
 
 
 def _scheduled_rate(steps: jax.Array, *, schedule: Callable[[Any], Any], dtype: Any) -> jax.Array:
