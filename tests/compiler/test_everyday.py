@@ -9,6 +9,7 @@ import sys
 import threading
 import types
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -259,3 +260,25 @@ def test_a_value_copied_unchanged_into_two_tensors_is_not_donated_with_them(devi
     result = load(given)
     grow(), grow()
     assert [t.tolist() for t in (a, b, given, result)] == [[3, 3], [1, 1], [1, 1], [1, 1]]
+
+
+class TestWithJax:
+    def test_a_weakly_typed_argument_widens_nothing(self):
+        f, x = vb.jit(vb.multiply), vb.ones(1, dtype=vb.float16)
+        for k, dtype in (jnp.asarray(2.0), vb.float16), (jnp.float32(2), vb.float32):
+            assert f(x, k).dtype == vb.multiply(x, k).dtype == dtype
+
+    def test_an_argument_that_is_sharded_already_does_not_shard_the_state(self):
+        rows = jax.NamedSharding(jax.sharding.Mesh(np.array(jax.devices()), ("rows",)), jax.P("rows"))
+        x, total = jax.device_put(np.ones((4, 3), np.float32), rows), vb.zeros(3)
+        f = vb.jit(lambda x: total.add_(x.sum(0)))
+        f(x), f(x)
+        assert total.tolist() == [8, 8, 8]
+
+    def test_state_survives_an_error_from_debug_nans(self):
+        total = vb.zeros(())
+        f = vb.jit(lambda x: total.add_(x))
+        f(1.0)
+        with jax.debug_nans(), pytest.raises(FloatingPointError):
+            f(float("nan"))
+        assert total.item() == 1

@@ -79,7 +79,9 @@ class Capture:
                 if self.parent is None or self.parent is tensor._capture
                 else self.parent.shadow(tensor)
             )
-            shadow = (outer._wrap_result or wrap)(self._open.new_input(outer.shape, outer.dtype))
+            # A JAX argument such as `jnp.asarray(2.0)` widens nothing. Those are held by plain tensors.
+            weak = type(outer) is Variable._plain and getattr(outer._value, "weak_type", False)
+            shadow = (outer._wrap_result or wrap)(self._open.new_input(outer.shape, outer.dtype, weak))
             shadow._capture, shadow._trace, shadow._grad = self, self.trace, UNREAD
             shadow._requires_grad, shadow._view = outer._requires_grad, outer._view
             shadow._edge = None if outer._edge is None else COMPILED.edge()

@@ -92,13 +92,15 @@ class Compiled(Generic[P, R]):
         self.trace_count += 1
         if self.trace_count % WARN_EVERY == 0:
             warnings.warn(
-                f"vb.jit has compiled {self._name} {self.trace_count} times, this time because of a change in "
-                f"{reason or self._difference(key)}. Pass what changes as a tensor or a float argument, "
-                "and keep shapes fixed.",
+                f"vb.jit has compiled {self._name} {self.trace_count} times, this time because of a "
+                f"change in {reason or self._difference(key)}. Pass what changes as a tensor or a float "
+                "argument, and keep shapes fixed.",
                 RuntimeWarning,
                 stacklevel=3,
             )
-        program = Program(plan, self._name, self._donate, self._mesh, len(call.tensors))
+        # `jax.debug_nans` raises after the program has run, which would lose whatever was donated to it.
+        donate = self._donate and not jax.config.jax_debug_nans  # type: ignore[attr-defined]
+        program = Program(plan, self._name, donate, self._mesh, len(call.tensors))
         tensors = program.locate(call)
         if self._mesh is not None and self._mesh.hosts > 1 and self.trace_count == 1:
             self._mesh.require_agreement([tensor._read() for tensor in tensors[: len(plan.state)]])
@@ -176,18 +178,21 @@ def _parse(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Any]:
     kinds: list[Any] = []
     for i, leaf in enumerate(leaves):
         tensor: Variable
+        if leaf is None:
+            kinds.append((type(leaf), leaf))
+            continue
         if isinstance(leaf, Variable):
             tensor = leaf._live()
             kinds.append((type(leaf), *leaf._form(), leaf._view))
         elif isinstance(leaf, jax.Array | np.ndarray):
             # The copy is needed: the program runs after this call returns, and may share NumPy's memory.
             tensor = wrap(host_array(leaf) if isinstance(leaf, np.ndarray) else leaf)
-            kinds.append((type(leaf), tensor.shape, tensor.dtype))
+            kinds.append((type(leaf), tensor.shape, tensor.dtype, getattr(leaf, "weak_type", False)))
         elif isinstance(leaf, float | np.floating):
             tensor = Number._new(np.array(leaf, np.float64))
             kinds.append((float, "a float"))
         else:
-            by_value = leaf is None or isinstance(leaf, int | str | np.generic)
+            by_value = isinstance(leaf, int | str | np.generic)
             kinds.append((type(leaf), leaf if by_value else id(leaf) if isinstance(leaf, Stateful) else None))
             continue
         traced.append(i)
@@ -199,6 +204,7 @@ def _parse(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Any]:
         config.jax_default_device,
         config.jax_default_matmul_precision,
         config.jax_enable_x64,
+        config.jax_debug_nans,
         dispatch.router and dispatch.router.selected(),
     )
     return Call(structure, leaves, traced, tensors), (structure, tuple(kinds), modes)

@@ -146,7 +146,8 @@ class Program:
         unowned = [k for k, tensor in enumerate(tensors) if tensor._owned is not self._mark]
         arrays = [tensor._value if tensor._owned is self._mark else tensor._read() for tensor in tensors]
         # Copies go where the outputs will be, or the next call would find new placements and compile again.
-        device = next((a.device for a in (*arrays, *kept) if getattr(a, "committed", False)), None)
+        places = (a.device for a in (*arrays, *kept) if getattr(a, "committed", False))
+        device = next((place for place in places if isinstance(place, jax.Device)), None)  # not a sharding
         for k in unowned:
             if self.mesh is not None:
                 arrays[k] = self.mesh.replicate(arrays[k])

@@ -43,9 +43,9 @@ class OpenTrace:
         self.inputs: list[jax.Array] = []
         self._outer: Any = None
 
-    def new_input(self, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+    def new_input(self, shape: tuple[int, ...], dtype: Any, weak: bool) -> jax.Array:
         with core.set_current_trace(self._outer), jax.enable_x64(True):
-            self.inputs.append(_input.bind(aval=jax.core.ShapedArray(shape, dtype)))
+            self.inputs.append(_input.bind(aval=jax.core.ShapedArray(shape, dtype, weak_type=weak)))
         return self.inputs[-1]
 
     def run(self, body: Callable[[], Any]) -> tuple[Callable[[Sequence[Any]], Any], list[Any]]:
