@@ -26,7 +26,7 @@ class Guards(Watch):
             self._class_member(type(owner), name)
             return
         held, kind = attributes(owner), type(owner)
-        own, label = self.let(f"attributes({self.weak(owner)})"), f"{kind.__name__}.{name}"
+        own, label = self.let(f"get({self.weak(owner)}, '__dict__')"), f"{kind.__name__}.{name}"
         if name == "__dict__":
             self.require(f"list({own}) == {list(held)!r}", f"the attributes of {kind.__name__}")
         elif name in held:

@@ -40,6 +40,7 @@ class Context(threading.local):
 
 
 context = Context()
+_AS_IT_IS = nullcontext()
 
 
 class Mode:
@@ -122,7 +123,7 @@ def in_jax_transform() -> bool:
 def x64(needed: bool = True) -> AbstractContextManager[Any]:
     """Enter JAX's 64-bit mode, and tell a trace in progress that its program will need it too."""
     if not needed:
-        return nullcontext()
+        return _AS_IT_IS
     if context.capture is not None:
         context.capture.wide = True
     return jax.enable_x64(True)

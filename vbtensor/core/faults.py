@@ -38,7 +38,9 @@ class Range(NamedTuple):
 
     def require_now(self, array: Any) -> None:
         values = np.asarray(array)
-        if values.size and (values.min() < self.low or values.max() >= self.high):
+        # This comes before every step, and on one batch of labels NumPy's reductions are mostly overhead.
+        extremes = values.ravel().tolist() if values.size <= 128 else [values.min(), values.max()]
+        if extremes and (min(extremes) < self.low or max(extremes) >= self.high):
             culprits = values[(values < self.low) | (values >= self.high)]
             culprits = culprits if self.ignore is None else culprits[culprits != self.ignore]
             if culprits.size:

@@ -8,15 +8,20 @@ import jax
 from .stateful import Stateful
 from .variable import Variable
 
+_WHOLE = Variable, Stateful  # pytrees to JAX, but leaves here
+
 
 def flatten(nest: Any, leaves: list[Any]) -> Any:
     """Append the leaves of `nest` and give its structure, in which None stands for a leaf."""
     kind = type(nest)
+    if nest is None or issubclass(kind, _WHOLE):
+        leaves.append(nest)
+        return None
     if kind is tuple or kind is list:
         return kind, None, tuple([flatten(item, leaves) for item in nest])
     if kind is dict:
-        return kind, tuple(nest), tuple([flatten(item, leaves) for item in nest.values()])
-    if nest is None or isinstance(nest, Variable | Stateful) or jax.tree_util.all_leaves([nest]):
+        return kind, tuple(nest), tuple([flatten(item, leaves) for item in nest.values()]) if nest else ()
+    if jax.tree_util.all_leaves([nest]):
         leaves.append(nest)
         return None
     children, treedef = jax.tree.flatten(nest, is_leaf=lambda child: child is not nest)
