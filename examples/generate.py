@@ -19,7 +19,8 @@ def load_tokenizer(source: str) -> Any:
         from tokenizers import Tokenizer
     except ImportError:
         raise ImportError("Turning text into tokens needs tokenizers. Run: pip install tokenizers") from None
-    return Tokenizer.from_file(str(pretrained_file(source, "tokenizer.json")))
+    tokenizer = Tokenizer.from_file(str(pretrained_file(source, "tokenizer.json")))
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # needed from version 1.0 on
 
 
 def pieces(tokenizer: Any, tokens: Iterable[int]) -> Iterator[str]:

@@ -82,7 +82,7 @@ def _tokens(
             known, text = text.shape[1], np.concatenate([text, token.numpy()], axis=1)
             yield text[:, -1].copy()
     finally:
-        idle[form] = step, cache
+        idle.setdefault(form, (step, cache))
         for oldest in list(idle)[:-MOST_IDLE]:
             del idle[oldest]
 
