@@ -202,7 +202,10 @@ def _adamw(
     rate: Any, counts: Any, i: int, *arrays: Any, betas: tuple[float, float], eps: float, weight_decay: float
 ) -> tuple[jax.Array, ...]:
     # 1 - beta**count, through expm1: in float32 the plain form loses three digits for beta = 0.999.
-    first, second = (-jnp.expm1(counts * (math.log(beta) if beta else -math.inf))[i] for beta in betas)
+    # Both come from one array, or XLA would work each out afresh for every row of a pack.
+    logs = jnp.array([[math.log(beta) if beta else -math.inf] for beta in betas], counts.dtype)
+    corrections = -jnp.expm1(counts * logs)
+    first, second = corrections[0, i], corrections[1, i]
     p, g, m, v = arrays
     return adamw(p, g, m, v, rate, *betas, eps, first, second, weight_decay)
 
