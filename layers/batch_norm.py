@@ -57,4 +57,4 @@ class BatchNorm(vb.Module):
         with vb.no_grad():
             self.running_mean.copy_(mean.detach())
             self.running_var.copy_(variance.detach())
-        return y
+        return y  # type: ignore[no-any-return]

@@ -34,7 +34,7 @@ def accuracy(prediction: Any, target: Any) -> vb.Tensor:
             f"accuracy: the prediction is {prediction.shape} and the target {target.shape}. Classes go on "
             f"the last axis, so the target should be {prediction.shape[:-1]}."
         )
-    return right.astype(vb.float32).mean()
+    return right.astype(vb.float32).mean()  # type: ignore[no-any-return]
 
 
 def checked_metrics(caller: str, loss: Score, metrics: Mapping[str, Score] | None) -> dict[str, Score]:

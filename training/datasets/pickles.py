@@ -99,7 +99,7 @@ def _as_dtype(call: Any) -> np.dtype[Any]:
     match call:
         case Call("dtype", (str(code), *_), (_, "<" | ">" | "|" as byte_order, *_)):
             if re.fullmatch("b1|[iu][1248]|f[248]", code):
-                return np.dtype(byte_order + code)
+                return np.dtype(byte_order + code)  # type: ignore[no-any-return]
     raise ValueError("an array holds something other than plain numbers")
 
 

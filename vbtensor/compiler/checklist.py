@@ -9,7 +9,7 @@ import numpy as np
 
 def attributes(owner: Any) -> dict[str, Any]:
     """`vars(owner)`, without reporting a read."""
-    return object.__getattribute__(owner, "__dict__")
+    return object.__getattribute__(owner, "__dict__")  # type: ignore[no-any-return]
 
 
 def _same_array(now: Any, then: np.ndarray[Any, Any]) -> bool:
@@ -21,7 +21,7 @@ def _same_array(now: Any, then: np.ndarray[Any, Any]) -> bool:
         or now.dtype.hasobject
         or now.itemsize not in (1, 2, 4, 8)
     ):
-        return now.tobytes() == then.tobytes()
+        return now.tobytes() == then.tobytes()  # type: ignore[no-any-return]
     bits = f"u{now.itemsize}"  # compared in place, as integers so that a NaN equals itself
     return np.array_equal(now.view(bits), then.view(bits))
 
@@ -67,4 +67,4 @@ class Checklist:
         body = "".join(f"\n  {line}" for line in self._lines)
         gone = "\n except Exception: return 'an attribute or key that is gone'"
         exec(f"def check(function, arguments):\n try:\n  pass{body}{gone}", self._names)
-        return self._names.pop("check")
+        return self._names.pop("check")  # type: ignore[no-any-return]

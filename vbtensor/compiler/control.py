@@ -95,7 +95,7 @@ def checkpoint(fn: Callable[..., R], *args: Any, **kwargs: Any) -> R:
         (results, written), fault = body.pure(arrays)
         return *results, *written, jnp.bool_(False) if fault is None else fault
 
-    return body.run("checkpoint", jax.checkpoint(kernel))
+    return body.run("checkpoint", jax.checkpoint(kernel))  # type: ignore[no-any-return]
 
 
 def scan(
@@ -211,4 +211,4 @@ def _traced_loop(
         )
         return *carry, *ys, *written, fault if any(checked) else jnp.bool_(False)
 
-    return body.run("scan", kernel, [*state.tensors, *inputs.tensors])
+    return body.run("scan", kernel, [*state.tensors, *inputs.tensors])  # type: ignore[no-any-return]

@@ -68,7 +68,7 @@ class Compiled(Generic[P, R]):
             if not isinstance(found, str):
                 if self._last is None or self._last[1]() is not program:
                     self._remember(key, program)
-                return program.replay(found)
+                return program.replay(found)  # type: ignore[no-any-return]
             reason = reason or found
         return self._first_call(call, key, reason)
 
@@ -157,7 +157,7 @@ class Compiled(Generic[P, R]):
 
     def as_text(self, platform: str | None = None) -> str:
         """The StableHLO of the program that ran last, for this machine or a platform such as "cuda"."""
-        return self._latest().lower(platform).as_text(debug_info=True)
+        return self._latest().lower(platform).as_text(debug_info=True)  # type: ignore[no-any-return]
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...

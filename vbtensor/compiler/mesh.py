@@ -43,8 +43,8 @@ class DataParallel:
         if not array.ndim or array.shape[0] % len(self._local):
             return self.replicate(array)
         if self.hosts == 1:
-            return jax.device_put(array, self._split)
-        return jax.make_array_from_process_local_data(self._split, np.asarray(array))
+            return jax.device_put(array, self._split)  # type: ignore[no-any-return]
+        return jax.make_array_from_process_local_data(self._split, np.asarray(array))  # type: ignore[no-any-return]
 
     def replicate(self, array: Any) -> jax.Array:
         """Fresh copies. No other process takes part, since one alone may have read or saved its tensors."""

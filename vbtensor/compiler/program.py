@@ -64,7 +64,7 @@ class Program:
         """`locate` if the program fits this call, or else what has changed."""
         plan = self.plan
         if (reason := plan.check(function, call.leaves)) is not None:
-            return reason
+            return reason  # type: ignore[no-any-return]
         tensors = self.locate(call)
         if self._epoch != Variable._epoch[0]:
             if [tensor._form() for tensor in tensors[: len(plan.state)]] != plan.forms:

@@ -176,7 +176,7 @@ class Step(Capture):
                     plan.histories.append((here, True, tensor._edge is None))
                 if tensor._grad is not None:
                     plan.new_grads.append((here, locate(tensor._grad, False)))
-            return position[id(tensor)]
+            return position[id(tensor)]  # type: ignore[no-any-return]
 
         arrays = []  # kept so that their ids stay unique
         for leaf in leaves:

@@ -233,7 +233,7 @@ class JaxCompute(Residency, TensorCompute, TensorComputeF):
 
         def loss(*operands: Any) -> Tensor:
             dtype = float_or_default(operands[0].dtype)
-            return apply(kernel, *(cast(x, dtype) for x in operands[:2]), *operands[2:], reduction=reduction)
+            return apply(kernel, *(cast(x, dtype) for x in operands[:2]), *operands[2:], reduction=reduction)  # type: ignore[no-any-return]
 
         return self._run(loss, as_array(predictions), as_array(targets), *rest)
 
@@ -261,7 +261,7 @@ class JaxCompute(Residency, TensorCompute, TensorComputeF):
 
         def fused(z: Any, labels: Any, wanted: Any) -> tuple[Tensor, Tensor]:
             labels = labels if z.shape[0] else cast(labels, int32)  # an empty list comes as floats
-            return apply(_masked_cross_entropy, cast(z, float_or_default(z.dtype)), labels, wanted)
+            return apply(_masked_cross_entropy, cast(z, float_or_default(z.dtype)), labels, wanted)  # type: ignore[no-any-return]
 
         return self._run(fused, as_array(logits), _narrowed(as_array(targets)), mask)
 

@@ -126,4 +126,4 @@ def x64(needed: bool = True) -> AbstractContextManager[Any]:
         return _AS_IT_IS
     if context.capture is not None:
         context.capture.wide = True
-    return jax.enable_x64(True)
+    return jax.enable_x64(True)  # type: ignore[no-any-return]

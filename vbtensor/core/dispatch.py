@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, overload
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from .tracing import EAGER, is_traced, name_scope_here, trace_state
 from .variable import Variable, wrap
 
 if TYPE_CHECKING:
+    from ..tensors import Tensor
     from .tape import Edge
 
 TensorLike: TypeAlias = Variable | jax.Array | np.ndarray[Any, Any] | np.generic | float | Sequence[Any]
@@ -85,6 +86,10 @@ class Op:
         return self._backwards[needs]
 
 
+@overload
+def apply(kernel: Callable[..., jax.Array], /, *operands: Any, **options: Any) -> Tensor: ...
+@overload
+def apply(kernel: Callable[..., Any], /, *operands: Any, **options: Any) -> Any: ...
 def apply(kernel: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
     """`kernel(*arrays, **options)` as a tensor or a tuple of tensors, recorded on the tape.
 

@@ -156,11 +156,11 @@ class Variable:
             )
         if context.faults and context.capture is None:
             faults.settle()
-        return self._read()
+        return self._read()  # type: ignore[no-any-return]
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._value.shape
+        return self._value.shape  # type: ignore[no-any-return]
 
     @property
     def ndim(self) -> int:
@@ -168,7 +168,7 @@ class Variable:
 
     @property
     def dtype(self) -> DType:
-        return self._value.dtype
+        return self._value.dtype  # type: ignore[no-any-return]
 
     @property
     def device(self) -> Device:

@@ -51,7 +51,7 @@ def attention(q: Array, k: Array, v: Array, mask: Array | None, *, causal: bool,
 
     # A mask stays with the plain form, which alone promises zeros for a query that sees nothing.
     if mask is None and _cudnn_takes(q, k, v) and _has_cudnn_attention():
-        return lax.platform_dependent(q, k, v, cuda=fused, default=plain)
+        return lax.platform_dependent(q, k, v, cuda=fused, default=plain)  # type: ignore[no-any-return]
     return plain(q, k, v)
 
 

@@ -86,7 +86,7 @@ def blocked_backward_filter(
 def depthwise_forward(x: jax.Array, filters: jax.Array, *, geometry: Geometry) -> jax.Array:
     """Where each output reads one channel, there is no matmul, and XLA can fuse this into what follows."""
     cells, weights = unfold(x, filters.shape[:2], geometry), filters.reshape(-1, filters.shape[3])
-    return reduce(jnp.add, [cell * weight for cell, weight in zip(cells, weights, strict=True)])
+    return reduce(jnp.add, [cell * weight for cell, weight in zip(cells, weights, strict=True)])  # type: ignore[no-any-return]
 
 
 def depthwise_backward_input(

@@ -113,7 +113,7 @@ def _plain_winner(x: jax.Array, *, window: Window) -> jax.Array:
 
 
 def _plain_take(x: jax.Array, winner: jax.Array, *, window: Window) -> jax.Array:
-    return jax.vmap(lambda image, index: image.ravel()[index])(x, _flat_index(winner, x.shape, window))
+    return jax.vmap(lambda image, index: image.ravel()[index])(x, _flat_index(winner, x.shape, window))  # type: ignore[no-any-return]
 
 
 def _plain_spread(grad: jax.Array, winner: jax.Array, *, shape: Shape, window: Window) -> jax.Array:

@@ -137,9 +137,9 @@ def follow_spikes(spikes: jax.Array, firing: jax.Array, values: jax.Array, patte
 
     total = jnp.zeros(pattern.shape[1], spikes.dtype)
     total = lax.fori_loop(np.int32(0), np.int32(firing.size), add_word, total)
-    return total
+    return total  # type: ignore[no-any-return]
 
 
 def _read(vector: jax.Array, index: jax.Array) -> jax.Array:
     """One element; an index past the end reads the last."""
-    return lax.dynamic_index_in_dim(vector, index, keepdims=False, allow_negative_indices=False)
+    return lax.dynamic_index_in_dim(vector, index, keepdims=False, allow_negative_indices=False)  # type: ignore[no-any-return]

@@ -29,8 +29,8 @@ def _mixed(kernel: Callable[..., Any], *operands: Any) -> Tensor:
         operands = tuple(_fitted(kernel, x, dtypes) if type(x) is int else x for x in given)
     for operand in operands:
         if getattr(operand, "dtype", None) == uint32:
-            return apply(kernel, *_beside_uint32(operands))
-    return apply(kernel, *operands)
+            return apply(kernel, *_beside_uint32(operands))  # type: ignore[no-any-return]
+    return apply(kernel, *operands)  # type: ignore[no-any-return]
 
 
 def _beside_uint32(operands: Sequence[Any]) -> list[Any]:

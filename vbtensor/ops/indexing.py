@@ -35,7 +35,7 @@ def with_item(x: Variable, index: Any, value: TensorLike) -> Tensor:
         if as_array(value).ndim <= rest:  # one value for all the hits needs no count, so it can be traced
             return apply(kernels.masked_fill, x, reshape(index, index.shape + (1,) * rest), value)
     operands, selection = _parse(x.shape, index)
-    return apply(kernels.setitem, x, value, *operands, selection=selection)
+    return apply(kernels.setitem, x, value, *operands, selection=selection)  # type: ignore[no-any-return]
 
 
 def masked_fill(x: TensorLike, mask: TensorLike, value: TensorLike) -> Tensor:
@@ -69,7 +69,7 @@ def one_hot(indices: TensorLike, num_classes: int, dtype: DTypeLike | None = Non
         0, classes, f"one_hot: index {{}} is out of range for {classes} classes (0 to {classes - 1})."
     )
     indices = checked_indices("one_hot", "indices", indices, valid)
-    return apply(kernels.one_hot, indices, classes=classes, dtype=dtype_or(float32, dtype))
+    return apply(kernels.one_hot, indices, classes=classes, dtype=dtype_or(float32, dtype))  # type: ignore[no-any-return]
 
 
 def _out_of_range(name: str, axis: int, shape: tuple[int, ...]) -> str:

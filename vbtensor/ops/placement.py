@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 
 def astype(x: TensorLike, dtype: DTypeLike) -> Tensor:
     """A copy in another dtype."""
-    return apply(elementwise.astype, x, dtype=as_dtype(dtype))
+    return apply(elementwise.astype, x, dtype=as_dtype(dtype))  # type: ignore[no-any-return]
 
 
 def clone(x: Variable) -> Tensor:
     """A copy that may be written to. Gradients flow through it."""
-    return apply(elementwise.astype, x, dtype=x.dtype)
+    return apply(elementwise.astype, x, dtype=x.dtype)  # type: ignore[no-any-return]
 
 
 def snapshot(x: Variable, like: Variable | None = None) -> Tensor:

@@ -91,7 +91,7 @@ def next_key() -> Tensor:
         key = np.asarray(key)  # a compiled step tied it to a device, and the next user may be elsewhere
     state, fresh = apply(_split, key)
     generator._write(state._read())
-    return fresh
+    return fresh  # type: ignore[no-any-return]
 
 
 def _draw(key: jax.Array, *, sampler: Any, shape: tuple[int, ...], dtype: Any) -> jax.Array:
@@ -145,7 +145,7 @@ def randn_like(
 def _randint(key: jax.Array, low: Any, last: Any, *, shape: tuple[int, ...], dtype: Any) -> jax.Array:
     """`low` plus 0 to `last`, in unsigned arithmetic that wraps round to the signed answer."""
     bits = _draw(key, sampler=jax.random.bits, shape=shape, dtype=last.dtype)
-    return (low + jnp.where(bits <= last, bits, bits % (last + 1))).astype(dtype)
+    return (low + jnp.where(bits <= last, bits, bits % (last + 1))).astype(dtype)  # type: ignore[no-any-return]
 
 
 def randint(
@@ -197,7 +197,7 @@ def _multinomial(key: jax.Array, weights: jax.Array, *, count: int, replacement:
         totals = jax.lax.cummax(jnp.where(weights > 0, totals, 0), weights.ndim - 1)
         draws = 1 - jax.random.uniform(_typed(key), (*weights.shape[:-1], count), weights.dtype)
         search = jnp.vectorize(jnp.searchsorted, signature="(n),(k)->(k)")
-        return search(totals, draws * totals[..., -1:]).astype(jnp.int32)
+        return search(totals, draws * totals[..., -1:]).astype(jnp.int32)  # type: ignore[no-any-return]
     scores = jnp.log(weights) + jax.random.gumbel(_typed(key), weights.shape, weights.dtype)
     return jax.lax.top_k(scores, count)[1].astype(jnp.int32)
 
@@ -226,7 +226,7 @@ def _dropout(x: jax.Array, key: jax.Array, p: Any) -> jax.Array:
 
 
 def _outside_unit(p: Any) -> jax.Array:
-    return (~((p >= 0) & (p <= 1))).astype(jnp.int32)
+    return (~((p >= 0) & (p <= 1))).astype(jnp.int32)  # type: ignore[no-any-return]
 
 
 def dropout(x: TensorLike, p: float = 0.5, training: bool = True) -> Tensor:
@@ -241,7 +241,7 @@ def dropout(x: TensorLike, p: float = 0.5, training: bool = True) -> Tensor:
         return array if isinstance(array, Variable._plain) else clone(array)
     if array.dtype not in FLOATS:
         raise TypeError(f"dropout: x must be a float tensor, got {array.dtype}. Call .float() first.")
-    return apply(_dropout, array, next_key(), p)
+    return apply(_dropout, array, next_key(), p)  # type: ignore[no-any-return]
 
 
 def sample(distribution: str, shape: Shape, dtype: DTypeLike, shift: float, scale: float) -> Tensor:
@@ -255,7 +255,7 @@ def sample(distribution: str, shape: Shape, dtype: DTypeLike, shift: float, scal
     key, sizes = next_key(), as_shape(distribution, [shape])
     if is_traced(key._read()):
         sampler = jax.random.uniform if distribution == "uniform" else _normal
-        return apply(_draw, key, sampler=sampler, shape=sizes, dtype=as_dtype(dtype)) * scale + shift
+        return apply(_draw, key, sampler=sampler, shape=sizes, dtype=as_dtype(dtype)) * scale + shift  # type: ignore[no-any-return]
     generator = np.random.default_rng(key.numpy())
     draw = generator.random if distribution == "uniform" else generator.standard_normal
     return tensor(draw(sizes, np.float64 if dtype == np.float64 else np.float32) * scale + shift, dtype)

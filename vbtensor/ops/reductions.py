@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def _reduce(kernel: Callable[..., Any], x: TensorLike, axis: Axis, keepdims: bool, **options: Any) -> Tensor:
     array = as_array(x)
-    return apply(kernel, array, axis=axes(kernel.__name__, axis, array.shape), keepdims=keepdims, **options)
+    return apply(kernel, array, axis=axes(kernel.__name__, axis, array.shape), keepdims=keepdims, **options)  # type: ignore[no-any-return]
 
 
 def _along(kernel: Callable[..., Any], x: TensorLike, axis: int, **options: Any) -> Any:
@@ -84,7 +84,7 @@ def min(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
 def _locate(kernel: Callable[..., Any], x: TensorLike, axis: int | None, keepdims: bool) -> Tensor:
     array = _nonempty(kernel.__name__, x, axis)
     axis = None if axis is None else one_axis(kernel.__name__, axis, array.shape)
-    return apply(kernel, array, axis=axis, keepdims=keepdims)
+    return apply(kernel, array, axis=axis, keepdims=keepdims)  # type: ignore[no-any-return]
 
 
 @numpy_keywords
@@ -141,31 +141,31 @@ def all(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
 def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
     """Running sums along an axis, or over the flattened tensor."""
     array = _roomy("cumsum", x, axis)
-    return _along(kernels.cumsum, reshape(array, -1) if axis is None else array, 0 if axis is None else axis)
+    return _along(kernels.cumsum, reshape(array, -1) if axis is None else array, 0 if axis is None else axis)  # type: ignore[no-any-return]
 
 
 @numpy_keywords
 def softmax(x: TensorLike, axis: int = -1) -> Tensor:
     """exp(x) / sum(exp(x)). An entry of -inf gets weight 0, even if its whole row is -inf."""
-    return _along(kernels.softmax, x, axis)
+    return _along(kernels.softmax, x, axis)  # type: ignore[no-any-return]
 
 
 @numpy_keywords
 def log_softmax(x: TensorLike, axis: int = -1) -> Tensor:
     """The logarithm of `softmax`, without overflow."""
-    return _along(kernels.log_softmax, x, axis)
+    return _along(kernels.log_softmax, x, axis)  # type: ignore[no-any-return]
 
 
 @numpy_keywords
 def sort(x: TensorLike, axis: int = -1, descending: bool = False) -> Tensor:
     """The sorted values, without their indices (see `argsort`). NaN counts as largest."""
-    return _along(kernels.sort, x, axis, descending=descending)
+    return _along(kernels.sort, x, axis, descending=descending)  # type: ignore[no-any-return]
 
 
 @numpy_keywords
 def argsort(x: TensorLike, axis: int = -1, descending: bool = False) -> Tensor:
     """The int32 indices that sort x. Equal values keep their order."""
-    return _along(kernels.argsort, x, axis, descending=descending)
+    return _along(kernels.argsort, x, axis, descending=descending)  # type: ignore[no-any-return]
 
 
 @numpy_keywords
@@ -175,4 +175,4 @@ def topk(x: TensorLike, k: int, axis: int = -1, largest: bool = True) -> tuple[T
     length = array.shape[one_axis("topk", axis, array.shape)]
     if not 1 <= k <= length:
         raise ValueError(f"topk: k must be from 1 to {length} for shape {array.shape}, got {k}.")
-    return _along(kernels.topk, array, axis, k=k, largest=largest)
+    return _along(kernels.topk, array, axis, k=k, largest=largest)  # type: ignore[no-any-return]

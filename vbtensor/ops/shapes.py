@@ -179,7 +179,7 @@ def pad(
             f'pad: mode must be "constant", "edge", "reflect", "symmetric" or "wrap", got {mode!r}.'
         )
     widths = tuple(as_shape("pad", pair) for pair in np.broadcast_to(pad_width, (array.ndim, 2)).tolist())
-    return apply(_pad, array, cast(value, array.dtype), widths=widths, mode=mode)
+    return apply(_pad, array, cast(value, array.dtype), widths=widths, mode=mode)  # type: ignore[no-any-return]
 
 
 @numpy_keywords

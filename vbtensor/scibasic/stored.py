@@ -243,14 +243,14 @@ class StoredTensor(Tensor):
         """One element as a Python float, in constant time and with no device work."""
         if context.capture is None and not context.faults:
             try:
-                return self._storage.cells[self._shape][indices]
+                return self._storage.cells[self._shape][indices]  # type: ignore[no-any-return]
             except _MISSES:
                 pass
         indices = self._checked("get_value", indices)
         if context.capture is not None or self._capture is not None or is_traced(self._storage.array):
             self._host("get_value")  # raises, and says why
         faults.settle()
-        return self._storage.open_cells(self._shape, writable=False)[indices]
+        return self._storage.open_cells(self._shape, writable=False)[indices]  # type: ignore[no-any-return]
 
     def set_value(self, value: float, *indices: int) -> None:
         """Set one element, in constant time and with no device work unless it is traced or on the tape."""
