@@ -35,7 +35,10 @@ def _entry(name, value):
         value = value.__func__
     if inspect.isclass(value) and issubclass(value, tuple):
         return f"{name}({', '.join(value._fields)})", value.__doc__
-    if inspect.isfunction(value) or (inspect.isclass(value) and inspect.isfunction(value.__init__)):
+    constructor = value.__init__ if inspect.isclass(value) else value
+    if (
+        inspect.isfunction(constructor) and constructor.__module__ != "typing"
+    ):  # a Protocol's is a placeholder
         return name + signature(value), inspect.getdoc(value)
     return name, inspect.getdoc(value) if isinstance(value, property | type) else None
 
