@@ -1,0 +1,34 @@
+"""What a GPU would run, read from a whole training step lowered for CUDA."""
+
+import pytest
+
+import vbtensor as vb
+from vbtensor import layers, training
+
+
+def cnn():
+    return layers.Sequential(
+        layers.Conv2D(3, 32, 3, padding=1), layers.ReLU(), layers.MaxPool2D(2),
+        layers.Conv2D(32, 64, 3, padding=1), layers.ReLU(), layers.MaxPool2D(2),
+        layers.Flatten(), layers.Linear(4096, 10),
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize("make", [cnn, lambda: layers.models.ResNet(10, 10, width=32, small_images=True)])
+def test_each_convolution_is_xlas_own_and_no_cpu_loop_remains(make):
+    model = make()
+    optimizer = training.SGD(model.parameters())
+
+    @vb.jit
+    def step(x, y):
+        layers.cross_entropy(model(x), y).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    step(vb.zeros(8, 32, 32, 3), vb.zeros(8, dtype=vb.int32))
+    cuda, cpu = step.as_text("cuda"), step.as_text("cpu")
+    assert "stablehlo.while" not in cuda
+    # The only matrix products are the last layer's three, and the convolutions are all there.
+    shapes = {m.weight.shape for m in model.modules() if isinstance(m, layers.Conv2D)}
+    assert cuda.count("stablehlo.dot_general") == 3 < cpu.count("stablehlo.dot_general")
+    assert cuda.count("stablehlo.convolution") >= 3 * len(shapes) - 1
