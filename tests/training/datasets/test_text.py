@@ -26,7 +26,9 @@ def test_a_legacy_encoding_is_named_and_not_guessed(tmp_path):
     assert read_text(tmp_path / "a.txt", "cp1252") == "one\ncafé au lait\n"
 
 
-@pytest.mark.parametrize("data", [gzip.compress(TEXT.encode()), bytes(100), b"some text, then a\0" * 9])
+@pytest.mark.parametrize(
+    "data", [gzip.compress(TEXT.encode(), mtime=0), bytes(100), b"some text, then a\0" * 9]
+)
 def test_binary_files_are_refused(tmp_path, data):
     (tmp_path / "a.txt").write_bytes(data)
     with pytest.raises(ValueError, match="not utf-8 text"):
