@@ -2,6 +2,7 @@ import jax
 import pytest
 
 import vbtensor as vb
+from vbtensor.kernels.native import build
 
 # Simulated devices, so that placement and data parallelism are tested on any machine.
 jax.config.update("jax_num_cpu_devices", 4)
@@ -9,6 +10,20 @@ jax.config.update("jax_num_cpu_devices", 4)
 
 def pytest_addoption(parser):
     parser.addoption("--check-leaks", action="store_true", help="run tests/compiler under jax.checking_leaks")
+    parser.addoption("--xla-only", action="store_true", help="run as on a machine without a C++ compiler")
+
+
+def pytest_configure(config):
+    if config.getoption("--xla-only"):
+        build.compiler = lambda: None
+
+
+@pytest.fixture(scope="module")
+def xla_only():
+    """For tests of the XLA forms, in whose place the native kernels would run."""
+    vb.use_native_kernels(False)
+    yield
+    vb.use_native_kernels(True)
 
 
 @pytest.fixture(params=["eager", "compiled"])

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import numbers
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -17,26 +15,13 @@ import vbtensor as vb
 from vbtensor.core.context import context
 from vbtensor.core.dispatch import apply
 
+from .formula import Formula, optimizer_step, unpack
 from .param_groups import Members, ParamGroup, Writes, beside, working_dtype
 
 # Handing XLA an array and taking one back costs more than updating a few thousand numbers. So parameters
 # up to this size keep each kind of state in one flat tensor, a pack. State is still saved by parameter.
 _SMALL = 4096
 _NOTES = ("name", "initial_lr")  # keys that a user may keep in a group, and no formula reads
-
-
-@dataclass(frozen=True)
-class Formula:
-    """An update rule.
-
-    `update(rate, counts, i, parameter, gradient, *slots, **options)` gives the new parameter and slots;
-    `counts[i]` is this parameter's step, from 1 (for a pack, `i` is an array with one entry per row).
-    `slots(options)` names the arrays that each parameter needs.
-    """
-
-    name: str
-    update: Callable[..., tuple[jax.Array, ...]]
-    slots: Callable[[Mapping[str, Any]], tuple[str, ...]]
 
 
 class FormulaGroup(ParamGroup):
@@ -143,7 +128,7 @@ class FormulaGroup(ParamGroup):
     def _snapshot(self) -> dict[str, vb.Tensor]:
         params, state = self._members.params, super()._snapshot()
         for slot in self._formula.slots(dict(self._options)):
-            pieces = _unpack(state.pop(slot).numpy(), [params[name].shape for name in self._packed])
+            pieces = unpack(state.pop(slot).numpy(), [params[name].shape for name in self._packed])
             for name, piece in zip(self._packed, pieces, strict=True):
                 state[f"{slot}.{name}"] = beside(params[name], piece.copy())
         return state
@@ -196,66 +181,20 @@ class FormulaGroup(ParamGroup):
         }
         shared = [state["steps"], *(state[slot] for slot in slots)]
         results = apply(
-            _optimizer_step,
+            optimizer_step,
             self._current_rate(),
             *shared,
             *(tensor for name, held in own.items() for tensor in (params[name], params[name].grad, *held)),
-            update=self._formula.update,
+            formula=self._formula,
             active=tuple(active),
             packed=tuple((i, p.shape) for i, (name, p) in enumerate(params.items()) if name in self._packed),
             slots=len(slots),
+            # A compiled step needs the old values no more, unless a check on the device may yet call it off.
+            in_place=context.capture is not None and context.capture.fault is None,
             options=tuple((key, options[key]) for key in self._known),
         )
         written = [*shared, *(tensor for name, held in own.items() for tensor in (params[name], *held))]
         return list(zip(written, results, strict=True))
-
-
-def _unpack(pack: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
-    ends = itertools.accumulate(map(math.prod, shapes))
-    return [
-        pack[end - math.prod(shape) : end].reshape(shape) for shape, end in zip(shapes, ends, strict=True)
-    ]
-
-
-def _optimizer_step(
-    rate: jax.Array,
-    steps: jax.Array,
-    *arrays: jax.Array,
-    update: Any,
-    active: tuple[int, ...],
-    packed: tuple[tuple[int, tuple[int, ...]], ...],
-    slots: int,
-    options: Any,
-) -> tuple[jax.Array, ...]:
-    """`arrays` holds the packs, then each active parameter with its gradient and any state of its own."""
-    steps = steps + np.isin(np.arange(len(steps)), (*active, len(steps) - 1)).astype(np.int32)
-    counts, packs, rest = steps.astype(rate.dtype), arrays[:slots], iter(arrays[slots:])
-    shapes = dict(packed)
-    given = {i: [next(rest) for _ in range(2 if i in shapes else 2 + slots)] for i in active}
-
-    def formula(i: Any, *operands: jax.Array) -> tuple[jax.Array, ...]:
-        working = jnp.result_type(*operands, jnp.float32)
-        new = update(rate, counts, i, *(x.astype(working) for x in operands), **dict(options))
-        return tuple(y.astype(x.dtype) for y, x in zip(new, (operands[0], *operands[2:]), strict=True))
-
-    results = {i: formula(i, *operands) for i, operands in given.items() if i not in shapes}
-    if any(i in shapes and operands[0].size for i, operands in given.items()):
-        # One update for them all, in rows that each lie within a parameter, and so have one step count.
-        sizes = {i: math.prod(shape) for i, shape in packed}
-        width = math.gcd(*sizes.values())
-        owner = np.repeat(list(sizes), [size // width for size in sizes.values()])[:, None]
-        joined = (
-            jnp.concatenate([given[i][k].ravel() if i in given else jnp.zeros(sizes[i], "f") for i in sizes])
-            for k in range(2)
-        )
-        weights, *new = formula(owner, *(x.reshape(-1, width) for x in (*joined, *packs)))
-        moved = np.isin(owner, active)
-        if not moved.all():
-            new = [jnp.where(moved, y, x.reshape(y.shape)) for y, x in zip(new, packs, strict=True)]
-        packs = tuple(y.ravel() for y in new)
-        for i, piece in zip(shapes, _unpack(weights.ravel(), list(shapes.values())), strict=True):
-            results[i] = (piece.astype(given[i][0].dtype),) if i in given else ()
-    return steps, *packs, *(y for i in active for y in results.get(i, given[i][:1]))
 
 
 def _scheduled_rate(steps: jax.Array, *, schedule: Callable[[Any], Any], dtype: Any) -> jax.Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -15,10 +16,11 @@ from vbtensor.core import faults
 from vbtensor.core.context import context
 from vbtensor.core.dtypes import FLOATS
 from vbtensor.core.stateful import Stateful, followers
-from vbtensor.kernels.adamw import adamw
+from vbtensor.kernels.adamw import adamw, adamw_in_place
 from vbtensor.module import clear_grad
 
-from .formula_group import Formula, FormulaGroup
+from .formula import Formula
+from .formula_group import FormulaGroup
 from .optax_group import OptaxGroup
 from .param_groups import ParamGroup
 
@@ -198,13 +200,17 @@ class Optimizer(Stateful):
         return f"{type(self).__name__}({self.param_groups})"
 
 
-def _adamw(
-    rate: Any, counts: Any, i: int, *arrays: Any, betas: tuple[float, float], eps: float, weight_decay: float
-) -> tuple[jax.Array, ...]:
+def _corrections(counts: jax.Array, betas: tuple[float, float]) -> jax.Array:
     # 1 - beta**count, through expm1: in float32 the plain form loses three digits for beta = 0.999.
     # Both come from one array, or XLA would work each out afresh for every row of a pack.
     logs = jnp.array([[math.log(beta) if beta else -math.inf] for beta in betas], counts.dtype)
-    corrections = -jnp.expm1(counts * logs)
+    return -jnp.expm1(counts * logs)
+
+
+def _adamw(
+    rate: Any, counts: Any, i: int, *arrays: Any, betas: tuple[float, float], eps: float, weight_decay: float
+) -> tuple[jax.Array, ...]:
+    corrections = _corrections(counts, betas)
     first, second = corrections[0, i], corrections[1, i]
     p, g, m, v = arrays
     return adamw(p, g, m, v, rate, *betas, eps, first, second, weight_decay)
@@ -215,6 +221,20 @@ def _adam(
 ) -> Any:
     g = g + weight_decay * p if weight_decay else g
     return _adamw(rate, counts, i, p, g, *moments, weight_decay=0, **rest)
+
+
+def _native_adam(
+    decoupled: bool,
+    rate: Any,
+    counts: Any,
+    *group: Any,
+    betas: tuple[float, float],
+    eps: float,
+    weight_decay: float,
+) -> list[jax.Array]:
+    packs, given, starts = group
+    decays = (weight_decay, 0) if decoupled else (0, weight_decay)
+    return adamw_in_place(rate, _corrections(counts, betas), packs, given, starts, (*betas, eps, *decays))
 
 
 def _sgd(
@@ -239,7 +259,7 @@ class AdamW(Optimizer):
     schedule: a pure JAX function of the number of steps taken so far, such as one of optax's.
     """
 
-    _formula = Formula("AdamW", _adamw, lambda _: ("exp_avg", "exp_avg_sq"))
+    _formula = Formula("AdamW", _adamw, lambda _: ("exp_avg", "exp_avg_sq"), partial(_native_adam, True))
 
     def __init__(
         self,
@@ -255,7 +275,7 @@ class AdamW(Optimizer):
 class Adam(Optimizer):
     """Adam (Kingma and Ba 2015): as `AdamW`, but `weight_decay * p` is added to the gradient."""
 
-    _formula = Formula("Adam", _adam, lambda _: ("exp_avg", "exp_avg_sq"))
+    _formula = Formula("Adam", _adam, lambda _: ("exp_avg", "exp_avg_sq"), partial(_native_adam, False))
 
     def __init__(
         self,

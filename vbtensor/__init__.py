@@ -26,6 +26,7 @@ from .core.dtypes import (
 )
 from .core.dtypes import bool_ as bool
 from .core.spellings import advise as _advise
+from .kernels.native import use_native_kernels
 from .module import Module, combine
 from .ops.attention import scaled_dot_product_attention
 from .ops.autograd import grad, op
@@ -164,6 +165,7 @@ __all__ = [
     "Compiled", "jit",
     "enable_compilation_cache",
     "keep_freed_memory",
+    "use_native_kernels",
     "autocast", "detect_anomaly", "enable_grad", "is_grad_enabled", "no_grad",
     "TensorLike",
     "bfloat16", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16",

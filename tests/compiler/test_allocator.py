@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import pytest
 
 import vbtensor as vb
@@ -66,3 +68,36 @@ def test_the_users_own_glibc_settings_are_respected(name, settings, monkeypatch)
 def test_anything_but_a_bool_is_refused():
     with pytest.raises(TypeError, match="True or False, got 'off'"):
         vb.keep_freed_memory("off")
+
+
+def split_options(size, count):
+    """The option that a program with `count` arrays of `size` floats in its scratch is given, if any."""
+
+    def function(x):
+        arrays = [x]
+        for _ in range(count):
+            arrays.append(jnp.sort(arrays[-1] + 1))
+        return jnp.sort(sum(arrays[::-1]))[0]
+
+    made = {}
+
+    def jit(options):
+        made[run := jax.jit(function, compiler_options=options)] = options
+        return run
+
+    return list(made[allocator.keeping_scratch(jit, [jax.ShapeDtypeStruct((size,), "float32")])].values())
+
+
+def test_only_a_large_scratch_of_arrays_that_fit_is_split(monkeypatch, capfd):
+    monkeypatch.setattr(allocator, "_keeping", True)
+    assert split_options(2**10, 5) == split_options(2**24, 2) == []
+    assert split_options(2**22, 5) == [31 * 2**20]
+    assert split_options(10 * 2**20, 2) == [42.5 * 2**20]
+    assert capfd.readouterr().err == ""
+    monkeypatch.setattr(allocator, "_MOST_KEPT", 2**25)
+    assert split_options(2**22, 5) == []
+
+
+def test_nothing_is_split_if_freed_memory_is_not_kept(monkeypatch):
+    monkeypatch.setattr(allocator, "_keeping", False)
+    assert split_options(2**22, 5) == []

@@ -17,7 +17,7 @@ def cnn():
 @pytest.mark.parametrize("make", [cnn, lambda: layers.models.ResNet(10, 10, width=32, small_images=True)])
 def test_each_convolution_is_xlas_own_and_no_cpu_loop_remains(make):
     model = make()
-    optimizer = training.SGD(model.parameters())
+    optimizer = training.AdamW(model.parameters())
 
     @vb.jit
     def step(x, y):
@@ -27,8 +27,12 @@ def test_each_convolution_is_xlas_own_and_no_cpu_loop_remains(make):
 
     step(vb.zeros(8, 32, 32, 3), vb.zeros(8, dtype=vb.int32))
     cuda, cpu = step.as_text("cuda"), step.as_text("cpu")
-    assert "stablehlo.while" not in cuda
+    assert "stablehlo.while" not in cuda and "custom_call" not in cuda
     # The only matrix products are the last layer's three, and the convolutions are all there.
     shapes = {m.weight.shape for m in model.modules() if isinstance(m, layers.Conv2D)}
-    assert cuda.count("stablehlo.dot_general") == 3 < cpu.count("stablehlo.dot_general")
+    assert (
+        cuda.count("stablehlo.dot_general")
+        == 3
+        < cpu.count("stablehlo.dot_general") + cpu.count("@vbtensor_conv")
+    )
     assert cuda.count("stablehlo.convolution") >= 3 * len(shapes) - 1

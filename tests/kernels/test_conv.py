@@ -14,6 +14,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from vbtensor.kernels import conv, conv_cpu
 from vbtensor.kernels.conv import Geometry
 
+pytestmark = pytest.mark.usefixtures("xla_only")
+
 SAME3, SAME5, UNEVEN = ((1, 1), (1, 1)), ((2, 2), (2, 2)), ((2, 0), (1, 3))
 
 # name: (images, filters, geometry, the family and tile that a CPU must choose)

@@ -7,6 +7,8 @@ import pytest
 
 from vbtensor.kernels import recurrent
 
+pytestmark = pytest.mark.usefixtures("xla_only")
+
 rng = np.random.default_rng(0)
 
 

@@ -7,6 +7,8 @@ import scipy.sparse
 from vbtensor.kernels import sparse, sparse_cpu, sparse_xla
 from vbtensor.kernels.sparse_pattern import build_pattern
 
+pytestmark = pytest.mark.usefixtures("xla_only")
+
 # Empty rows, and rows that end in each of the three tables.
 UNEVEN = [0, 1, 2, 1, 0, 2, 1, 5, 1, 2, 9, 1, 16, 2, 45, 1] * 3 + [2, 0]
 
@@ -86,7 +88,7 @@ def test_padding_never_spreads_an_infinite_input():
     np.testing.assert_allclose(actual, matrix @ dense, atol=1e-5)
 
 
-def test_spikes_are_followed_by_one_native_loop():
+def test_spikes_are_followed_by_one_compiled_loop():
     _, values, pattern = random_matrix([30] * 2000, 2000, np.float64)
     with jax.enable_x64(True):
         program = jax.jit(sparse.dense_sparse).lower(np.ones(2000), values, pattern).compile().as_text()

@@ -5,14 +5,21 @@ next call pays a page fault for every 4 KB of it.
 """
 
 import ctypes
+import math
+import operator
 import os
 import platform
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # from malloc.h
 _MB = 2**20
 _THREAD_HEAP = 64 * _MB  # XLA allocates on a worker thread, for which glibc keeps no larger block
+_MOST_KEPT = 1024 * _MB  # of one program's scratch
 
 _keeping: bool | None = None  # None until training starts or the user decides
 
@@ -45,6 +52,30 @@ def keep_by_default() -> None:
             for name in ("MMAP_MAX", "MMAP_THRESHOLD", "TOP_PAD", "TRIM_THRESHOLD")
         )
         keep_freed_memory(jax.default_backend() == "cpu" and not tuned)
+
+
+def keeping_scratch(jit: Callable[[dict[str, int]], Any], arguments: Sequence[Any]) -> Any:
+    """`jit(options)`, with XLA told to split a large scratch block into several that glibc can keep."""
+    whole = jit({})
+    if not _keeping or jax.default_backend() != "cpu":
+        return whole
+    # JAX lowers and compiles once, however often it is asked.
+    types = Counter(re.findall(r"tensor<((?:\d+x)+)(\w+)", whole.lower(*arguments).as_text()))
+    sizes = [_bytes(shape, dtype) for shape, dtype in types]
+    # XLA logs a warning for each array that does not fit a block, and it may pad an array a little.
+    block = max(_THREAD_HEAP // 2 - _MB, max(sizes, default=0) * 17 // 16)
+    if sum(map(operator.mul, sizes, types.values())) < _THREAD_HEAP or block > _THREAD_HEAP - _MB:
+        return whole
+    split = jit({"xla_multiheap_size_constraint_per_heap": block})
+    scratch = split.lower(*arguments).compile().memory_analysis().temp_size_in_bytes
+    # Each of XLA's threads that happens to run the program keeps blocks of its own.
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return split if scratch <= min(_MOST_KEPT, memory // 16) else whole
+
+
+def _bytes(shape: str, dtype: str) -> int:
+    """Of a StableHLO type such as ("2x3x", "f32"). XLA may widen a narrow dtype to 32 bits."""
+    return math.prod(map(int, shape[:-1].split("x"))) * (8 if "64" in dtype else 4)
 
 
 def _configure(mmap_from: int, trim_from: int, spare: int) -> bool:

@@ -20,6 +20,7 @@ from ..core.dtypes import host_array
 from ..core.stateful import Stateful
 from ..core.tracing import EAGER, trace_state
 from ..core.variable import Variable, wrap
+from ..kernels import native
 from ..tensors import Number
 from .allocator import keep_by_default
 from .mesh import DataParallel
@@ -205,6 +206,7 @@ def _parse(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Any]:
         config.jax_default_matmul_precision,
         config.jax_enable_x64,
         config.jax_debug_nans,
+        native.enabled,
         dispatch.router and dispatch.router.selected(),
     )
     return Call(structure, leaves, traced, tensors), (structure, tuple(kinds), modes)

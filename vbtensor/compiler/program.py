@@ -16,6 +16,7 @@ from ..core.devices import explain_mismatch
 from ..core.dtypes import FLOATS
 from ..core.tape import COMPILED
 from ..core.variable import Variable
+from .allocator import keeping_scratch
 from .guards import set_attribute
 from .mesh import DataParallel
 from .runtime import COMPILER_OPTIONS
@@ -47,7 +48,10 @@ class Program:
         function.__name__ = name
         placement = mesh.replicated if mesh else plan.device and jax.device_put(0, plan.device).sharding
         options: dict[str, Any] = {"out_shardings": placement} if placement else {}
-        self.run: Any = jax.jit(function, donate_argnums=0, compiler_options=COMPILER_OPTIONS, **options)
+        self._jit: Callable[[dict[str, int]], Any] = lambda more: jax.jit(
+            function, donate_argnums=0, compiler_options=COMPILER_OPTIONS | more, **options
+        )
+        self.run: Any = None  # made by the first call
 
     def lower(self, platform: str | None = None) -> Any:
         with x64(self.plan.wide):
@@ -119,6 +123,7 @@ class Program:
             fault = fault if self.mesh is None else self.mesh.replicate(fault)
         arguments = donated, kept + self._constants, fault
         if self.signature is None:
+            self.run = self._jit({}) if self.mesh else keeping_scratch(self._jit, arguments)
             self.signature = jax.tree.map(_described, arguments)
         # Once the call returns, the donated arrays are gone and its outputs are the only copy of the state.
         # `map` hands them to `done` without passing through Python, where Ctrl-C could come between.

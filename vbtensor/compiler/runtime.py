@@ -5,6 +5,8 @@ from pathlib import Path
 
 import jax
 
+from ..kernels.native.build import cache_folder
+
 # On a CPU, XLA by default runs every op as early as it can, which doubles the memory of a deep network's
 # step. Other platforms ignore this option.
 COMPILER_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
@@ -17,7 +19,7 @@ def enable_compilation_cache(folder: str | os.PathLike[str] | None = None) -> Pa
     can write to the folder can run code in your process, so never share it with people you do not trust.
     """
     folder = folder or jax.config.jax_compilation_cache_dir  # type: ignore[attr-defined]
-    path = Path(folder or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "vbtensor").expanduser()
+    path = Path(folder or cache_folder()).expanduser()
     jax.config.update("jax_compilation_cache_dir", str(path))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     return path

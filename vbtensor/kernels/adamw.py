@@ -1,9 +1,12 @@
 """The AdamW update of Loshchilov and Hutter (2019), with the decay scaled by the learning rate."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
+
+from . import native
 
 
 def adamw(
@@ -30,3 +33,26 @@ def adamw(
     direction = (m * c2) / (c1 * (jnp.sqrt(v * c2) + eps * c2))
     p = p - learning_rate * (direction + weight_decay * p)
     return p.astype(param.dtype), m.astype(momentum.dtype), v.astype(velocity.dtype)
+
+
+def adamw_in_place(
+    rate: Array,
+    corrections: Array,
+    packs: Sequence[Array],
+    given: Mapping[int, Sequence[Array]],
+    starts: Mapping[int, int],
+    settings: Sequence[float],
+) -> list[Array]:
+    """`adamw` for many parameters in C++: the new packs, then each new parameter with any moments of its own.
+
+    `given[i]` is a parameter, its gradient, and its two moments unless those lie in `packs` from `starts[i]`
+    on. Its bias corrections are `corrections[:, i]`. `settings` are both betas, eps, the decoupled decay and
+    the decay that is added to the gradient.
+    """
+    state, fields = list(packs), list[int]()
+    for i, (param, _, *moments) in given.items():
+        fields += (i, len(state), len(state) + 1, 0) if moments else (i, len(state), 0, starts[i])
+        state += param, *moments
+    read = rate, corrections, *(arrays[1] for arrays in given.values())
+    options, overwrite = (*settings, len(given), *fields), {len(read) + k: k for k in range(len(state))}
+    return list(native.call("adamw", "adamw", state, *read, *state, options=options, overwrite=overwrite))

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from . import native
+from .fused import define_fused
 from .reductions import softmax
 
 _products = functools.partial(jnp.einsum, "...qd,...kd->...qk")
@@ -49,10 +51,44 @@ def attention(q: Array, k: Array, v: Array, mask: Array | None, *, causal: bool,
         y = jax.nn.dot_product_attention(q, k, v, scale=scale, is_causal=causal, implementation="cudnn")
         return y.swapaxes(1, 2)
 
+    def in_cpp(q: Array, k: Array, v: Array) -> Array:
+        return _native_attention(q, k, v, causal=causal, scale=scale)[0]  # type: ignore[no-any-return]
+
     # A mask stays with the plain form, which alone promises zeros for a query that sees nothing.
     if mask is None and _cudnn_takes(q, k, v) and _has_cudnn_attention():
         return lax.platform_dependent(q, k, v, cuda=fused, default=plain)  # type: ignore[no-any-return]
+    if mask is None and _native_takes(q, k, v):
+        return lax.platform_dependent(q, k, v, cpu=in_cpp, default=plain)  # type: ignore[no-any-return]
     return plain(q, k, v)
+
+
+def _native_takes(q: Array, k: Array, v: Array) -> bool:
+    return (
+        q.ndim == k.ndim == v.ndim == 4
+        and q.shape[:2] == k.shape[:2] == v.shape[:2]
+        and native.has("attention", q, k, v)
+    )
+
+
+def _run_native(*arrays: Array, causal: bool, scale: float) -> list[Array]:
+    """From q, k and v the output, or with its cotangent their gradients.
+
+    The kernels put the length before the heads, as the projections around them do, so the swaps cancel.
+    """
+    q, k, v, *grad = (x.swapaxes(1, 2) for x in arrays)
+    y = jax.ShapeDtypeStruct((*q.shape[:3], v.shape[3]), q.dtype)
+    kernel, results = ("attention_backward", [q, k, v]) if grad else ("attention", [y])
+    found = native.call("attention", kernel, results, q, k, v, *grad, options=[scale, causal])
+    return [x.swapaxes(1, 2) for x in found]
+
+
+_native_attention = define_fused(
+    "attention",
+    lambda q, k, v, **options: [weighted_values(attention_weights(q, k, None, **options), v)],
+    _run_native,
+    _run_native,
+    inputs=3,
+)
 
 
 def _cudnn_takes(q: Array, k: Array, v: Array) -> bool:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import ad
 
-from . import conv_cpu, conv_xla
+from . import conv_cpu, conv_native, conv_xla
 from .conv_xla import Geometry, Shape
 from .primitive import define, define_adjoints
 
@@ -62,9 +62,19 @@ def _sum_channels(grad: jax.Array) -> jax.Array:
     return grad.sum(tuple(range(grad.ndim - 1)), dtype=wide).astype(grad.dtype)
 
 
-_forward = define("conv2d", conv_xla.forward, conv_cpu.forward)
-_backward_input = define("conv2d_backward_input", conv_xla.backward_input, conv_cpu.backward_input)
-_backward_filter = define("conv2d_backward_filter", conv_xla.backward_filter, conv_cpu.backward_filter)
+_forward = define("conv2d", conv_xla.forward, conv_cpu.forward, native=conv_native.forward)
+_backward_input = define(
+    "conv2d_backward_input",
+    conv_xla.backward_input,
+    conv_cpu.backward_input,
+    native=conv_native.backward_input,
+)
+_backward_filter = define(
+    "conv2d_backward_filter",
+    conv_xla.backward_filter,
+    conv_cpu.backward_filter,
+    native=conv_native.backward_filter,
+)
 _spread_bias = define("spread_bias", jnp.broadcast_to, jnp.broadcast_to)
 _backward_bias = define("conv2d_backward_bias", _sum_channels, _sum_channels)
 

@@ -68,6 +68,12 @@ def backward_filter(grad: jax.Array, x: jax.Array, *, shape: Shape, geometry: Ge
     return _sum_chunks(partial(form, shape=shape, geometry=geometry), grad, x, scratch, budget)
 
 
+def suits_native(x_shape: Shape, filter_shape: Shape, y_shape: Shape, geometry: Geometry) -> bool:
+    """Whether the C++ kernels beat the forms here. On wide layers Winograd wins, or one large matmul."""
+    wide = 64 if _plan(x_shape, filter_shape, y_shape, geometry)[0] == "winograd" else 128
+    return geometry.groups == 1 and min(filter_shape[2:]) < wide
+
+
 def _plan(x_shape: Shape, filter_shape: Shape, y_shape: Shape, geometry: Geometry) -> tuple[str, int, int]:
     """A layer's family of forms, its tile or block size, and the values of scratch that one image needs."""
     rows, columns, inputs, outputs = filter_shape

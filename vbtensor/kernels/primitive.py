@@ -15,10 +15,13 @@ from jax.interpreters import ad, batching, mlir
 Form = Callable[..., Any]
 
 
-def define(name: str, plain: Form, cpu: Form, multiple_results: bool = False) -> Primitive:
+def define(
+    name: str, plain: Form, cpu: Form, multiple_results: bool = False, native: Form | None = None
+) -> Primitive:
     """A primitive that runs `cpu` on one CPU device and `plain` everywhere else.
 
-    Both forms take arrays by position and hashable options by keyword.
+    Each form takes arrays by position and hashable options by keyword. `native` is tried before `cpu`, and
+    gives None where it does not apply.
     """
     primitive = Primitive(name)
     primitive.multiple_results = multiple_results
@@ -44,8 +47,15 @@ def define(name: str, plain: Form, cpu: Form, multiple_results: bool = False) ->
         # They also do arithmetic on sizes, which `jax.export` may have left symbolic.
         alone = getattr(context.module_context.axis_context, "num_devices", 1) == 1
         sizes = [size for aval in (*context.avals_in, *context.avals_out) for size in aval.shape]
-        tunable = alone and all(isinstance(size, int) and size > 0 for size in sizes)
-        return mlir.lower_fun(cpu if tunable else plain, multiple_results)(context, *operands, **options)
+        in_xla = cpu if alone and all(isinstance(size, int) and size > 0 for size in sizes) else plain
+        # An exported program must run where vbtensor's libraries are not loaded.
+        here = alone and not context.module_context.lowering_parameters.for_export
+
+        def form(*arrays: jax.Array, **options: Any) -> Any:
+            results = native(*arrays, **options) if native and here else None
+            return in_xla(*arrays, **options) if results is None else results
+
+        return mlir.lower_fun(form, multiple_results)(context, *operands, **options)
 
     primitive.def_impl(evaluate)
     primitive.def_abstract_eval(describe)

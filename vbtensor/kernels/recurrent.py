@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from . import lstm_cpu
+from . import lstm_cpu, lstm_native, native
 from .linalg import linear, matmul
 from .precision import at_least_float32
 
@@ -87,6 +87,12 @@ def _lstm_for_cpu(reverse: bool, x: Array, weights: Any, state: State, live: Arr
     return lstm_cpu.lstm(reverse, x, jnp.concatenate(weights[:2]), weights[2] + weights[3], *state, live)
 
 
+def _lstm_in_cpp(reverse: bool, x: Array, weights: Any, state: State, live: Array | None) -> State:
+    inputs, bias = matmul(x, weights[0]), weights[2] + weights[3]
+    live = jnp.ones(x.shape[:2], x.dtype) if live is None else live.astype(x.dtype)
+    return tuple(lstm_native.lstm(inputs, weights[1], *state, live, bias, reverse=reverse))
+
+
 def run(
     x: Array,
     lengths: Array | None,
@@ -103,11 +109,13 @@ def run(
     biases = (jnp.zeros(weight_hh.shape[1], x.dtype) if bias is None else bias for bias in (bias_ih, bias_hh))
     x = x if live is None else jnp.where(live[..., None], x, 0)
     operands = x, (weight_ih, weight_hh, *biases), tuple(map(at_least_float32, state)), live
-    plain, tuned = partial(_plain, gates, reverse), partial(_lstm_for_cpu, reverse)
-    # The tuned form reads both weights at every step, which only a batch of some size repays.
-    large = all(isinstance(n, int) for n in x.shape) and x.shape[0] > 1 and x.shape[1] >= 16
-    if gates is lstm_gates and x.dtype == jnp.float32 and large:
-        hidden, *last = lax.platform_dependent(*operands, cpu=tuned, default=plain)
+    plain = partial(_plain, gates, reverse)
+    tunable = gates is lstm_gates and all(isinstance(n, int) for n in x.shape) and x.shape[0] > 1
+    if tunable and native.has("lstm", x, *operands[1], *operands[2]):
+        hidden, *last = lax.platform_dependent(*operands, cpu=partial(_lstm_in_cpp, reverse), default=plain)
+    # This form reads both weights at every step, which only a batch of some size repays.
+    elif tunable and x.dtype == jnp.float32 and x.shape[1] >= 16:
+        hidden, *last = lax.platform_dependent(*operands, cpu=partial(_lstm_for_cpu, reverse), default=plain)
     else:
         hidden, *last = plain(*operands)
     hidden = hidden if live is None else jnp.where(live[..., None], hidden, 0)

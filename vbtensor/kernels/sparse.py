@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import ad
 
-from . import sparse_cpu, sparse_xla
+from . import sparse_cpu, sparse_native, sparse_xla
 from .primitive import define
 from .sparse_pattern import Pattern
 
@@ -57,7 +57,9 @@ def _promoted(product: Product, a: jax.Array, b: jax.Array, pattern: Pattern) ->
     return product(a.astype(working), b.astype(working), pattern).astype(dtype)
 
 
-def _bilinear(name: str, plain: Product, cpu: Product, first: Product, second: Product) -> Product:
+def _bilinear(
+    name: str, plain: Product, cpu: Product, first: Product, second: Product, native: Any = None
+) -> Product:
     """A product as a primitive; `first` and `second` give its adjoints from (cotangent, other, pattern)."""
 
     def on_leaves(form: Product) -> Callable[..., jax.Array]:
@@ -84,7 +86,7 @@ def _bilinear(name: str, plain: Product, cpu: Product, first: Product, second: P
         result: jax.Array = primitive.bind(a, b, *leaves, tree=tree)
         return result
 
-    primitive = define(name, on_leaves(plain), on_leaves(cpu))
+    primitive = define(name, on_leaves(plain), on_leaves(cpu), native=native and on_leaves(native))
     ad.primitive_jvps[primitive] = jvp
     ad.primitive_transposes[primitive] = transpose
     return product
@@ -100,6 +102,7 @@ _sparse_dense: Product = _bilinear(
     sparse_cpu.sparse_dense,
     lambda cotangent, dense, pattern: _sampled_product(cotangent, dense, pattern),
     lambda cotangent, values, pattern: _transposed_dense(values, cotangent, pattern),
+    sparse_native.sparse_dense,
 )
 _dense_sparse: Product = _bilinear(
     "dense_sparse",
@@ -107,6 +110,7 @@ _dense_sparse: Product = _bilinear(
     sparse_cpu.dense_sparse,
     lambda cotangent, values, pattern: _sparse_dense(values, cotangent.T, pattern).T,
     lambda cotangent, dense, pattern: _sampled_product(dense.T, cotangent.T, pattern),
+    sparse_native.dense_sparse,
 )
 # left @ right.T at the pattern's entries only.
 _sampled_product: Product = _bilinear(

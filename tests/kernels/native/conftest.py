@@ -1,0 +1,47 @@
+import jax
+import numpy as np
+import pytest
+
+from vbtensor.kernels.native import build
+
+
+@pytest.fixture(autouse=True)
+def _needs_a_compiler():
+    if build.compiler() is None:
+        pytest.skip("needs Linux and a C++ compiler")
+
+
+@pytest.fixture(params=["float32", "float64"])
+def dtype(request):
+    with jax.enable_x64(request.param == "float64"):
+        yield request.param
+
+
+@pytest.fixture
+def normal(dtype):
+    rng = np.random.default_rng(0)
+    return lambda *shapes: [rng.standard_normal(shape, "float32").astype(dtype) for shape in shapes]
+
+
+@pytest.fixture
+def natively():
+    """Run a function, having made sure that its program calls these kernels."""
+
+    def run(kernels, function, *arrays):
+        lowered = jax.jit(function).lower(*arrays)
+        assert [name for name in kernels.split() if f"@vbtensor_{name}_float" not in lowered.as_text()] == []
+        return lowered.compile()(*arrays)
+
+    return run
+
+
+@pytest.fixture
+def assert_close(dtype):
+    def check(results, expected):
+        for actual, wanted in zip(jax.tree.leaves(results), jax.tree.leaves(expected), strict=True):
+            assert (actual.dtype, actual.shape) == (dtype, wanted.shape)
+            largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+            bound = (3e-6 if dtype == "float32" else 1e-13) * largest
+            np.testing.assert_allclose(actual, wanted, rtol=0, atol=bound)
+
+    return check

@@ -1,0 +1,70 @@
+"""The C++ attention against the plain form, which any mask selects."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+
+from vbtensor.kernels.attention import attention
+
+KERNELS = "attention attention_backward"
+
+
+def both_passes(mask, causal, q, k, v, cotangent, scale=0.3):
+    y, pull_back = jax.vjp(lambda *operands: attention(*operands, mask, causal=causal, scale=scale), q, k, v)
+    return y, *pull_back(cotangent)
+
+
+def plainly(causal, *arrays, **options):
+    with jax.enable_x64(True):
+        run = jax.jit(partial(both_passes, np.True_, causal, **options))
+        return list(map(np.asarray, run(*(a.astype("float64") for a in arrays))))
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "width", "value_width", "causal"),
+    [
+        (1, 1, 1, 1, False),
+        (50, 50, 32, 32, True),
+        (7, 83, 5, 19, False),
+        (29, 70, 9, 8, True),
+        (61, 13, 24, 3, True),
+    ],
+)
+def test_values_and_gradients_agree(
+    queries, keys, width, value_width, causal, normal, natively, assert_close
+):
+    sizes = (queries, width), (keys, width), (keys, value_width), (queries, value_width)
+    arrays = normal(*((2, 3, *size) for size in sizes))
+    assert_close(natively(KERNELS, partial(both_passes, None, causal), *arrays), plainly(causal, *arrays))
+
+
+def test_huge_scores_hidden_keys_and_nan(dtype, natively):
+    def output(scores, causal=False):
+        k, v = (np.array(x, dtype).reshape(1, 1, -1, 1) for x in (scores, [1, 3, 8]))
+        run = partial(attention, mask=None, causal=causal, scale=0.7)
+        return natively("attention", run, np.ones_like(k), k, v).ravel().tolist()
+
+    assert output([1e30, 1e30, -1e30]) == [2, 2, 2]
+    assert output([-1e30, -1e30, -np.inf]) == [2, 2, 2]
+    assert output([-np.inf, 5, 5], causal=True) == [0, 3, 5.5]  # the first query sees nothing
+    np.testing.assert_array_equal(output([0, 0, np.nan], causal=True), [1, 2, np.nan])
+    np.testing.assert_array_equal(output([0, np.inf, 0], causal=True), [1, np.nan, np.nan])
+
+
+def test_the_weights_are_accurate_over_the_whole_range_of_exp(dtype, natively):
+    scores = np.linspace(-80 if dtype == "float32" else -700, 0, 1001).astype(dtype)
+    k, v = (
+        np.stack([scores, 0 * scores], 1).reshape(-1, 1, 2, 1),
+        np.resize(np.array([1, 0], dtype), (1001, 1, 2, 1)),
+    )
+    y = natively("attention", partial(attention, mask=None, causal=False, scale=1), np.ones_like(k), k, v)
+    expected = 1 / (1 + np.exp(-scores.astype("float64")))
+    np.testing.assert_allclose(y[:, 0, 0, 0], expected, rtol=4 * np.finfo(dtype).eps)
+
+
+def test_memory_grows_with_the_length_and_not_its_square():
+    x = jax.ShapeDtypeStruct((1, 1, 4096, 8), "float32")
+    program = jax.jit(partial(both_passes, None, True)).lower(x, x, x, x).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 4096**2

@@ -1,0 +1,103 @@
+"""The C++ convolution against the definition in NumPy."""
+
+import numpy as np
+import pytest
+
+from vbtensor.kernels import conv, conv_cpu
+from vbtensor.kernels.conv import Geometry
+
+KERNELS = "conv2d conv2d_backward_input conv2d_backward_filter"
+SAME = ((1, 1), (1, 1))
+LAYERS = {
+    "one cell": ((1, 1, 1, 1), (1, 1, 1, 1), Geometry()),
+    "several images a chunk": ((23, 5, 6, 3), (3, 3, 3, 19), Geometry(padding=SAME)),
+    "several bands an image": ((3, 37, 29, 9), (3, 2, 9, 37), Geometry(padding=((2, 0), (1, 3)))),
+    "a long row": ((2, 1, 1301, 8), (1, 5, 8, 16), Geometry((1, 2), ((0, 0), (4, 1)), (1, 3))),
+    "channels spaced out": ((3, 9, 8, 64), (3, 3, 64, 128), Geometry((2, 1), SAME)),
+    "filters in blocks": ((2, 6, 6, 70), (7, 7, 70, 100), Geometry(padding=((3, 3), (3, 3)))),
+    "cells that no tap reads": ((2, 11, 12, 8), (2, 2, 8, 5), Geometry((3, 4))),
+    "a stride beyond the image": ((2, 2, 3, 8), (2, 2, 8, 5), Geometry((5, 7), SAME)),
+    "only padding": ((2, 3, 3, 9), (2, 2, 9, 4), Geometry((1, 1), ((5, 4), (0, 7)), (2, 1))),
+    "cropped": ((2, 9, 9, 9), (2, 3, 9, 4), Geometry((2, 1), ((-1, -2), (-3, 1)))),
+}
+
+
+def random_layer(seed):
+    rng = np.random.default_rng(seed)
+
+    def draw(low, high, count=2):
+        return tuple(rng.integers(low, high, count).tolist())
+
+    size, stride, dilation, padding = draw(1, 6), draw(1, 4), draw(1, 3), (draw(0, 4), draw(0, 4))
+    image = [(size[i] - 1) * dilation[i] + more for i, more in enumerate(draw(1, 25))]
+    (batch,), channels = draw(1, 6, 1), draw(8, 60)
+    return (batch, *image, channels[0]), (*size, *channels), Geometry(stride, padding, dilation)
+
+
+def by_definition(x, filters, geometry, cotangent_of):
+    x, filters = x.astype("float64"), filters.astype("float64")
+    stride, padding, dilation, _ = geometry
+    spans = [(filters.shape[i] - 1) * dilation[i] + 1 for i in (0, 1)]
+    counts = [(x.shape[i + 1] + sum(padding[i]) - spans[i]) // stride[i] + 1 for i in (0, 1)]
+    y, dx, dw = np.zeros((len(x), *counts, filters.shape[3])), np.zeros(x.shape), np.zeros(filters.shape)
+    (cotangent,) = cotangent_of(y.shape)
+    for tap in np.ndindex(filters.shape[:2]):
+        cells = [np.arange(counts[i]) * stride[i] + tap[i] * dilation[i] - padding[i][0] for i in (0, 1)]
+        inside = [(cells[i] >= 0) & (cells[i] < x.shape[i + 1]) for i in (0, 1)]
+        read, written = (
+            (slice(None), *np.ix_(*map(np.extract, inside, cells))),
+            (slice(None), *np.ix_(*inside)),
+        )
+        y[written] += x[read] @ filters[tap]
+        dx[read] += cotangent[written] @ filters[tap].T
+        dw[tap] = np.tensordot(x[read], cotangent[written], ((0, 1, 2), (0, 1, 2)))
+    return cotangent, (y, dx, dw)
+
+
+def all_three(geometry):
+    return lambda x, filters, cotangent: (
+        conv.conv2d(x, filters, geometry),
+        conv.conv2d_backward_input(cotangent, filters, x.shape, geometry),
+        conv.conv2d_backward_filter(cotangent, x, filters.shape, geometry),
+    )
+
+
+@pytest.mark.parametrize("name", [*LAYERS, *range(15)])
+def test_the_three_kernels_follow_the_definition(name, normal, natively, assert_close):
+    *shapes, geometry = LAYERS.get(name) or random_layer(name)
+    x, filters = normal(*shapes)
+    cotangent, expected = by_definition(x, filters, geometry, normal)
+    assert_close(natively(KERNELS, all_three(geometry), x, filters, cotangent), expected)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+def test_a_bad_pixel_reaches_only_the_results_that_read_it(value, normal, natively, assert_close):
+    *shapes, geometry = LAYERS["several images a chunk"]
+    x, filters = normal(*shapes)
+    x[7, 0, 5, 1] = value
+    cotangent, expected = by_definition(x, filters, geometry, normal)
+    assert_close(natively(KERNELS, all_three(geometry), x, filters, cotangent), expected)
+
+
+def test_a_filter_gradient_over_a_million_pixels_stays_accurate(natively):
+    x = np.full((1, 1, 2**20, 1), 0.1, "float32")
+    total = natively(
+        "conv2d_backward_filter", lambda x: conv.conv2d_backward_filter(x, x, (1, 1, 1, 1), Geometry()), x
+    )
+    assert total.item() == pytest.approx(2**20 * 0.01, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("filters", "geometry", "suits"),
+    [
+        ((3, 3, 63, 200), Geometry(), True),
+        ((3, 3, 64, 64), Geometry(), False),
+        ((3, 3, 127, 200), Geometry((2, 2)), True),
+        ((1, 1, 128, 128), Geometry(), False),
+        ((3, 3, 8, 16), Geometry(groups=2), False),
+    ],
+)
+def test_wide_and_grouped_layers_stay_with_xla(filters, geometry, suits):
+    x = (32, 18, 18, filters[2] * geometry.groups)
+    assert conv_cpu.suits_native(x, filters, (32, 16, 16, filters[3]), geometry) == suits

@@ -1,0 +1,63 @@
+"""The C++ LSTM against the loop that a GPU gets."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+
+from vbtensor.kernels import recurrent
+
+
+def lstm(gates, lengths, reverse, x, *rest):
+    return recurrent.run(x, lengths, *rest, gates=gates, reverse=reverse)
+
+
+def same_gates(*operands):
+    """Another function than `lstm_gates`, so it has no tuned form."""
+    return recurrent.lstm_gates(*operands)
+
+
+@pytest.mark.parametrize(
+    ("batch", "size", "lengths", "reverse"),
+    [(1, 1, None, False), (11, 37, np.arange(11) % 6, True), (6, 16, np.arange(6), False)],
+)
+def test_values_and_gradients_agree(batch, size, lengths, reverse, normal, natively, assert_close):
+    state = (batch, size)
+    given = normal((5, batch, 3), (3, 4 * size), (size, 4 * size), (4 * size,), (4 * size,), state, state)
+    given[2] /= size**0.5
+    cotangents = tuple(normal((5, *state), state, state))
+
+    def both_passes(gates, given, cotangents):
+        outputs, pull_back = jax.vjp(partial(lstm, gates, lengths, reverse), *given)
+        return outputs, pull_back(cotangents)
+
+    results = natively("lstm lstm_backward", partial(both_passes, recurrent.lstm_gates), given, cotangents)
+    with jax.enable_x64(True):
+        wide = jax.tree.map(lambda a: a.astype("float64"), (given, cotangents))
+        expected = jax.tree.map(np.asarray, jax.jit(partial(both_passes, same_gates))(*wide))
+    assert_close(results, expected)
+
+
+def test_the_gates_keep_their_precision_near_zero_and_their_limits(dtype, natively):
+    z = np.array([0, 1e-20, -1e-4, 0.17, -0.6, 3, -20, 100, -1e30, np.inf, -np.inf, np.nan], dtype)
+    zeros, bias = np.zeros((1, len(z)), dtype), np.concatenate([z] * 4)
+    weights = np.zeros((1, len(bias)), dtype), np.zeros((len(z), len(bias)), dtype), bias, None
+    run = partial(lstm, recurrent.lstm_gates, np.array([1]), False)
+    _, h, c = natively("lstm", run, np.zeros((2, 1, 1), dtype), *weights, zeros, zeros)
+    with np.errstate(over="ignore"):
+        gate = 1 / (1 + np.exp(-z.astype("float64")))
+    cell = gate * np.tanh(z.astype("float64"))
+    np.testing.assert_allclose([c[0], h[0]], [cell, gate * np.tanh(cell)], rtol=8 * np.finfo(dtype).eps)
+
+
+def test_a_backward_pass_that_overwrites_the_gates_can_run_twice(normal, assert_close):
+    given = normal((3, 2, 3), (3, 8), (2, 8), (8,), (8,), (2, 2), (2, 2))
+
+    @jax.jit
+    def twice(*given):
+        outputs, pull_back = jax.vjp(partial(lstm, recurrent.lstm_gates, None, False), *given)
+        return pull_back(outputs), pull_back(tuple(2 * y for y in outputs))
+
+    first, second = twice(*given)
+    assert_close(second, [2 * np.asarray(gradient) for gradient in first])

@@ -1,0 +1,53 @@
+"""An LSTM along a sequence in C++ (`native/lstm.cc`). XLA keeps the products that span all the steps."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from . import native
+from .fused import define_fused
+
+
+def _plain(
+    inputs: Array, weight: Array, h: Array, c: Array, live: Array, bias: Array, *, reverse: bool
+) -> list[Array]:
+    """The hidden states and the last h and c. Then, to keep, each step's gates and its first h and c."""
+
+    def step(state: tuple[Array, Array], now: tuple[Array, Array]) -> Any:
+        z = jnp.split(now[0] + state[0] @ weight + bias, 4, -1)
+        enter, keep, candidate, show = (
+            lax.logistic(z[0]),
+            lax.logistic(z[1]),
+            jnp.tanh(z[2]),
+            lax.logistic(z[3]),
+        )
+        cell = keep * state[1] + enter * candidate
+        h, c = (
+            jnp.where(now[1] != 0, *pair) for pair in ((show * jnp.tanh(cell), state[0]), (cell, state[1]))
+        )
+        return (h, c), (h, jnp.concatenate([enter, keep, candidate, show], -1), *state)
+
+    last, (hidden, *kept) = lax.scan(step, (h, c), (inputs, live[..., None]), reverse=reverse)
+    return [hidden, *last, *kept]
+
+
+def _forward(*arrays: Array, reverse: bool) -> Any:
+    inputs, _, h, c, _, _ = arrays
+    states = jax.ShapeDtypeStruct((len(inputs), *h.shape), h.dtype)
+    results = [states, h, c, inputs, states, states]
+    return native.call("lstm", "lstm", results, *arrays, options=[reverse], overwrite={0: 3})
+
+
+def _backward(*arrays: Array, reverse: bool) -> Any:
+    inputs, weight, h, c, live, _, gates, first_h, first_c, *cotangents = arrays
+    operands = gates, weight, first_c, live, *cotangents
+    d_inputs, d_h, d_c = native.call(
+        "lstm", "lstm_backward", [inputs, h, c], *operands, options=[reverse], overwrite={0: 0}
+    )
+    d_weight = first_h.reshape(live.size, -1).T @ d_inputs.reshape(live.size, -1)
+    return [d_inputs, d_weight, d_h, d_c, jnp.zeros_like(live), d_inputs.sum((0, 1))]
+
+
+lstm = define_fused("lstm", _plain, _forward, _backward, inputs=6, outputs=3)

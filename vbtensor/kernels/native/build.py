@@ -1,0 +1,75 @@
+"""Compiling one C++ file of this folder for this CPU, once: the library is kept in the user's cache."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import jax
+
+SOURCES = Path(__file__).parent
+# No -ffast-math: it would assume that nothing is NaN or infinite.
+FLAGS = ("-std=c++17", "-O3", "-march=native", "-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden")
+_TYPES = {"float32": "float", "float64": "double"}
+
+
+def cache_folder() -> Path:
+    """Where vbtensor keeps compiled code."""
+    return (Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "vbtensor").expanduser()
+
+
+@functools.cache
+def compiler() -> tuple[str, ...] | None:
+    """The command of the C++ compiler, if this is Linux and there is one."""
+    commands = [shlex.split(os.environ.get("CXX", "")), ["c++"], ["g++"], ["clang++"]]
+    found = (tuple(command) for command in commands if command and shutil.which(command[0]))
+    return next(found, None) if sys.platform == "linux" else None
+
+
+def library(source: str, dtype: str) -> ctypes.CDLL:
+    """Raises `OSError` with the compiler's or the loader's complaint."""
+    flags = *FLAGS, f"-DREAL={_TYPES[dtype]}", "-isystem", jax.ffi.include_dir()
+    files = SOURCES / f"{source}.cc", *sorted(SOURCES.glob("*.h")), Path(flags[-1], "xla/ffi/api/c_api.h")
+    # The macros name the compiler's version and the CPU's instructions, since machines may share a home.
+    inputs = _macros(FLAGS), " ".join(flags[:-1]).encode(), *(file.read_bytes() for file in files)
+    name = f"{source}-{dtype}-{hashlib.sha256(b'.'.join(inputs)).hexdigest()[:20]}.so"
+    try:
+        kept = cache_folder() / "native" / name
+        if _is_whole(kept):
+            return ctypes.CDLL(str(kept))
+        kept.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        workshop = tempfile.TemporaryDirectory(dir=kept.parent)
+    except (OSError, RuntimeError):  # no home, or one that cannot be written to or run from
+        kept, workshop = None, tempfile.TemporaryDirectory()
+    with workshop as folder:
+        built = Path(folder, name)
+        _run(*flags, "-shared", "-fPIC", str(files[0]), "-o", str(built))
+        code = built.read_bytes()
+        built.write_bytes(code + hashlib.sha256(code).digest())
+        return ctypes.CDLL(str(built.replace(kept) if kept else built))
+
+
+def _is_whole(path: Path) -> bool:
+    """A library is stored with its checksum at the end, because loading a damaged one would crash."""
+    content = path.read_bytes() if path.exists() else b""
+    return hashlib.sha256(content[:-32]).digest() == content[-32:]
+
+
+@functools.cache
+def _macros(flags: tuple[str, ...]) -> bytes:
+    return b"".join(sorted(_run(*flags, "-dM", "-E", "-x", "c++", os.devnull).splitlines()))
+
+
+def _run(*arguments: str) -> bytes:
+    command = compiler()
+    assert command is not None
+    done = subprocess.run([*command, *arguments], stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    if done.returncode:
+        raise OSError(f"{command[0]} failed: {done.stderr.decode(errors='replace').strip()[:1000]}")
+    return done.stdout

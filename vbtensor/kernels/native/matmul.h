@@ -1,0 +1,133 @@
+// The matrix product inside convolution, attention and the LSTM, on one thread.
+//
+// Its left operand is read in place through two tables of offsets. So a transpose, or the matrix of an
+// image's patches, costs no copy.
+#pragma once
+
+#include "simd.h"
+
+using Offsets = std::vector<Index>;
+
+// 0, step, 2 * step and so on.
+inline Offsets steps(Index count, Index step) {
+  Offsets offsets(count);
+  for (Index i = 0; i < count; ++i) offsets[i] = i * step;
+  return offsets;
+}
+
+// Every sum of an outer and an inner offset, the inner changing faster.
+inline Offsets operator*(const Offsets& outer, const Offsets& inner) {
+  Offsets offsets(outer.size() * inner.size());
+  Index* next = offsets.data();
+  for (Index a : outer)
+    for (Index b : inner) *next++ = a + b;
+  return offsets;
+}
+
+// Entry (i, k) is data[rows[i] + columns[k]].
+struct Left {
+  const real* data;
+  const Index *rows, *columns;
+};
+
+// Entry (i, j) is data[rows[i] + j].
+struct Target {
+  real* data;
+  const Index* rows;
+};
+
+// A tile of the result, with a row of the right operand and one number of the left, fills the registers.
+#if VECTOR_BYTES == 64 || defined(__aarch64__)
+constexpr Index kPanel = 4, kSums = 24;
+#else
+constexpr Index kPanel = 2, kSums = 12;
+#endif
+
+// The right operand, copied into panels of a few vectors' width that a tile reads straight through.
+class Right {
+ public:
+  Right(Index depth, Index width)
+      : depth_(depth), vectors_(divide_up(width, kLanes)), width_(width), data_(depth * vectors_ * kLanes) {}
+
+  // A last panel of one vector would be slow, so with narrow panels it joins the one before.
+  Index panels() const { return kPanel == 2 ? max<Index>(vectors_ / 2, 1) : divide_up(vectors_, kPanel); }
+  Index first_column(Index panel) const { return panel * kPanel * kLanes; }
+  Index vectors(Index panel) const { return panel + 1 < panels() ? kPanel : vectors_ - panel * kPanel; }
+  Index columns(Index panel) const { return min(vectors(panel) * kLanes, width_ - first_column(panel)); }
+  real* data(Index panel) const { return data_ + first_column(panel) * depth_; }
+
+  // Entry (k, j) becomes from[rows[k] + j * step], for the first `depth` rows.
+  void fill(Index panel, const real* from, const Index* rows, Index step, Index depth) const {
+    Index width = vectors(panel) * kLanes, count = columns(panel);
+    real* to = data(panel);
+    for (Index k = 0; k < depth; ++k, to += width) {
+      const real* row = from + rows[k] + first_column(panel) * step;
+      if (step == 1) {
+        for (Index j = 0; j < width; j += kLanes) store(to + j, load(row + j, count - j));
+      } else {
+        store(to + width - kLanes, Vector{});
+        for (Index j = 0; j < count; ++j) to[j] = row[j * step];
+      }
+    }
+  }
+  void fill(const real* from, const Index* rows, Index step, Index depth) const {
+    for (Index panel = 0; panel < panels(); ++panel) fill(panel, from, rows, step, depth);
+  }
+  void fill(const Call& call, const real* from, const Index* rows, Index step) const {
+    call.parallel(panels(), (1 << 15) / (kPanel * kLanes * depth_ + 1), [&](Index begin, Index end) {
+      for (Index panel = begin; panel < end; ++panel) fill(panel, from, rows, step, depth_);
+    });
+  }
+
+ private:
+  Index depth_, vectors_, width_;
+  Scratch data_;
+};
+
+// Up to kRows rows of the result, in one panel. Rows past `count` repeat the last and are not stored.
+template <int kRows, int kVectors>
+void multiply_tile(Left a, const real* b, Target c, Index count, Index depth, Index width, bool add) {
+  Vector sums[kRows][kVectors] = {};
+  const real* rows[kRows];
+#pragma GCC unroll 8
+  for (Index i = 0; i < kRows; ++i) rows[i] = a.data + a.rows[min(i, count - 1)];
+#pragma GCC unroll 2
+  for (Index k = 0; k < depth; ++k, b += kVectors * kLanes) {
+    Index column = a.columns[k];
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i)
+#pragma GCC unroll 4
+      for (int j = 0; j < kVectors; ++j) sums[i][j] += rows[i][column] * load(b + j * kLanes);
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i) {
+    if (i >= count) break;
+    real* row = c.data + c.rows[i];
+#pragma GCC unroll 4
+    for (int j = 0; j < kVectors; ++j) {
+      Index lanes = j + 1 < kVectors ? kLanes : width - j * kLanes;
+      store(row + j * kLanes, add ? sums[i][j] + load(row + j * kLanes, lanes) : sums[i][j], lanes);
+    }
+  }
+}
+
+template <int kVectors>
+void multiply_panel(Left a, const real* b, Target c, Index rows, Index depth, Index width, bool add) {
+  constexpr int kRows = min<Index>(kSums / kVectors, kVectors == 1 ? 8 : 6);
+  for (; rows > 0; rows -= kRows, a.rows += kRows, c.rows += kRows) {
+    auto tile = rows > 4 ? multiply_tile<kRows, kVectors> : multiply_tile<4, kVectors>;
+    tile(a, b, c, rows, depth, width, add);
+  }
+}
+
+// c = a @ b, or with `add` c += a @ b, over the first `depth` rows of b. Panels from column `skip` on are
+// left out.
+inline void multiply(Left a, const Right& b, Target c, Index rows, Index depth, bool add = false,
+                     Index skip = std::numeric_limits<Index>::max()) {
+  static constexpr decltype(&multiply_panel<1>) by_width[] = {multiply_panel<1>, multiply_panel<2>,
+                                                              multiply_panel<3>, multiply_panel<kPanel>};
+  for (Index panel = 0; panel < b.panels() && b.first_column(panel) < skip; ++panel) {
+    Target part = {c.data + b.first_column(panel), c.rows};
+    by_width[b.vectors(panel) - 1](a, b.data(panel), part, rows, depth, b.columns(panel), add);
+  }
+}

@@ -1,0 +1,176 @@
+// What a kernel sees of XLA: its arrays, its options and the thread pool.
+//
+// A source file is compiled once for each dtype, with `REAL` defined as float or double. This uses XLA's C
+// interface, since including the C++ one would take longer than compiling any of the kernels.
+#pragma once
+
+#include <sched.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <new>
+#include <vector>
+
+#include "xla/ffi/api/c_api.h"
+
+using real = REAL;
+using Index = std::int64_t;
+using std::max;
+using std::min;
+
+inline Index divide_up(Index a, Index b) { return (a + b - 1) / b; }
+
+// An operand or a result, in row-major order.
+struct Array {
+  const XLA_FFI_Buffer* buffer;
+
+  template <typename T = real>
+  T* data() const {
+    return static_cast<T*>(buffer->data);
+  }
+  Index shape(int axis) const { return buffer->dims[axis]; }
+  Index size() const {
+    Index size = 1;
+    for (int axis = 0; axis < buffer->rank; ++axis) size *= shape(axis);
+    return size;
+  }
+};
+
+// Scratch memory that starts on a cache line. It is not cleared.
+class Scratch {
+ public:
+  explicit Scratch(Index size) : data_(static_cast<real*>(::operator new(size * sizeof(real) + 64))) {}
+  Scratch(const Scratch&) = delete;
+  ~Scratch() { ::operator delete(data_); }
+  operator real*() const {
+    return reinterpret_cast<real*>((reinterpret_cast<std::uintptr_t>(data_) + 63) & ~63);
+  }
+
+ private:
+  real* data_;
+};
+
+// One run of a kernel.
+class Call {
+ public:
+  explicit Call(XLA_FFI_CallFrame* frame) : frame_(frame) {}
+
+  Array operand(int i) const { return {static_cast<XLA_FFI_Buffer*>(frame_->args.args[i])}; }
+  Array result(int i) const { return {static_cast<XLA_FFI_Buffer*>(frame_->rets.rets[i])}; }
+  int results() const { return frame_->rets.size; }
+  double option(int i) const {
+    return static_cast<double*>(static_cast<XLA_FFI_Array*>(frame_->attrs.attrs[0])->data)[i];
+  }
+
+  Index threads() const {
+    Index count = 1;
+    XLA_FFI_ThreadPool_NumThreads_Args args{};
+    args.struct_size = XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE;
+    args.ctx = frame_->ctx, args.num_threads = &count;
+    return succeeded(frame_->api->XLA_FFI_ThreadPool_NumThreads(&args)) ? max<Index>(count, 1) : 1;
+  }
+
+  // Runs `task(0)` to `task(count - 1)` on this thread and on any of the pool's that are free. It waits only
+  // for tasks that have begun, so a busy pool cannot block it. No result may depend on who ran what.
+  template <typename Task>
+  void parallel(Index count, const Task& task) const {
+    share(count, &task, [](const void* task, Index i) { (*static_cast<const Task*>(task))(i); });
+  }
+
+  // `task(begin, end)` over [0, count), in ranges of `size`.
+  template <typename Task>
+  void parallel(Index count, Index size, const Task& task) const {
+    size = max<Index>(size, 1);
+    parallel(divide_up(count, size), [&](Index i) { task(i * size, min(count, (i + 1) * size)); });
+  }
+
+  XLA_FFI_Error* run(void (*kernel)(const Call&)) const {
+    if (frame_->extension_start && frame_->extension_start->type == XLA_FFI_Extension_Metadata) {
+      auto* metadata = reinterpret_cast<XLA_FFI_Metadata_Extension*>(frame_->extension_start)->metadata;
+      metadata->api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR,
+                               XLA_FFI_API_MINOR};
+      metadata->traits = 0;
+      return nullptr;
+    }
+    try {
+      for (int i = 0; i < frame_->rets.size; ++i) ask_for_huge_pages(result(i));
+      kernel(*this);
+      return nullptr;
+    } catch (const std::exception&) {  // only an allocation can throw
+      XLA_FFI_Error_Create_Args args{};
+      args.struct_size = XLA_FFI_Error_Create_Args_STRUCT_SIZE;
+      args.message = "vbtensor: a native kernel ran out of memory. Try a smaller batch.";
+      args.errc = XLA_FFI_Error_Code_RESOURCE_EXHAUSTED;
+      return frame_->api->XLA_FFI_Error_Create(&args);
+    }
+  }
+
+ private:
+  struct Job {
+    Index count;
+    const void* task;
+    void (*run)(const void*, Index);
+    std::atomic<Index> next{0}, done{0};
+    std::atomic<bool> failed{false};
+
+    void work() {
+      for (Index i; (i = next++) < count; ++done) {
+        try {
+          run(task, i);
+        } catch (const std::exception&) {
+          failed = true;
+        }
+      }
+    }
+  };
+
+  void share(Index count, const void* task, void (*run)(const void*, Index)) const {
+    if (count == 1) return run(task, 0);
+    // A helper may start after this call has returned. It then finds no task left, so only the job must last.
+    using Held = std::shared_ptr<Job>;
+    Held job(new Job{count, task, run});
+    for (Index helpers = min(count, threads()) - 1; helpers > 0; --helpers) {
+      Held* held = new (std::nothrow) Held(job);
+      if (!held) break;
+      XLA_FFI_ThreadPool_Schedule_Args args{};
+      args.struct_size = XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE;
+      args.ctx = frame_->ctx, args.data = held;
+      args.task = [](void* held) { (*std::unique_ptr<Held>(static_cast<Held*>(held)))->work(); };
+      if (!succeeded(frame_->api->XLA_FFI_ThreadPool_Schedule(&args))) delete held;
+    }
+    job->work();
+    while (job->done < count) sched_yield();
+    if (job->failed) throw std::bad_alloc();
+  }
+
+  bool succeeded(XLA_FFI_Error* error) const {
+    if (!error) return true;
+    XLA_FFI_Error_Destroy_Args args{};
+    args.struct_size = XLA_FFI_Error_Destroy_Args_STRUCT_SIZE, args.error = error;
+    frame_->api->XLA_FFI_Error_Destroy(&args);
+    return false;
+  }
+
+  // A large result often lies in freshly mapped memory, where each small page would cost a fault.
+  static void ask_for_huge_pages(Array array) {
+    constexpr std::uintptr_t kPage = 2 << 20;
+    auto begin = reinterpret_cast<std::uintptr_t>(array.data());
+    auto end =
+        (begin + array.size() * (array.buffer->dtype == XLA_FFI_DataType_S8 ? 1 : sizeof(real))) & -kPage;
+    begin = (begin + kPage - 1) & -kPage;
+    if (end >= begin + 2 * kPage) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+  }
+
+  XLA_FFI_CallFrame* frame_;
+};
+
+// Begins the definition of a kernel, which Python finds by `name`.
+#define KERNEL(name)                                                                                \
+  static void name##_kernel(const Call&);                                                           \
+  extern "C" __attribute__((visibility("default"))) XLA_FFI_Error* name(XLA_FFI_CallFrame* frame) { \
+    return Call(frame).run(name##_kernel);                                                          \
+  }                                                                                                 \
+  static void name##_kernel(const Call& call)

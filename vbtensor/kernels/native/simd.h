@@ -1,0 +1,122 @@
+// Vectors as wide as the CPU's, and the functions that the kernels need on them.
+#pragma once
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+
+#include "runtime.h"
+
+#ifndef VECTOR_BYTES
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+#endif
+
+#define INLINE inline __attribute__((always_inline))
+
+constexpr bool kDouble = sizeof(real) == 8;
+constexpr Index kLanes = VECTOR_BYTES / sizeof(real);
+constexpr real kInfinity = std::numeric_limits<real>::infinity();
+
+using Integer = std::conditional_t<kDouble, std::int64_t, std::int32_t>;
+typedef real Vector __attribute__((vector_size(VECTOR_BYTES)));
+typedef Integer Integers __attribute__((vector_size(VECTOR_BYTES)));
+
+INLINE Index whole_vectors(Index count) { return divide_up(count, kLanes) * kLanes; }
+
+INLINE Vector splat(real x) { return x - Vector{}; }
+
+// The first `count` lanes; the others are `rest`.
+INLINE Vector load(const real* from, Index count = kLanes, real rest = 0) {
+  if (__builtin_expect(count >= kLanes, true)) {
+    Vector whole;
+    std::memcpy(&whole, from, sizeof whole);
+    return whole;
+  }
+  Vector part = splat(rest);
+  for (Index i = 0; i < count; ++i) part[i] = from[i];
+  return part;
+}
+
+INLINE void store(real* to, Vector v, Index count = kLanes) {
+  if (count >= kLanes) {
+    std::memcpy(to, &v, sizeof v);
+  } else {
+    Vector part = v;  // a copy, so that only this branch keeps a vector in memory
+    for (Index i = 0; i < count; ++i) to[i] = part[i];
+  }
+}
+
+// `body(i, lanes)` for each vector of a row of `count` values. Only the last may have fewer than all lanes.
+template <typename Body>
+INLINE void for_vectors(Index count, const Body& body) {
+  Index i = 0;
+  for (; i + kLanes <= count; i += kLanes) body(i, kLanes);
+  if (i < count) body(i, count - i);
+}
+
+INLINE real sum(Vector v) {
+#pragma GCC unroll 4
+  for (Index half = kLanes / 2; half; half /= 2)
+#pragma GCC unroll 8
+    for (Index i = 0; i < half; ++i) v[i] += v[i + half];
+  return v[0];
+}
+
+INLINE Vector sqrt(Vector v) {
+  Vector root;
+  for (Index i = 0; i < kLanes; ++i) root[i] = std::sqrt(v[i]);
+  return root;
+}
+
+// exp(x) as 2 * half * (1 + small). The factor 2 keeps `half` finite for every finite result.
+struct Exponential {
+  Vector half, small;
+
+  INLINE explicit Exponential(Vector x) {
+    constexpr int kFraction = std::numeric_limits<real>::digits - 1, kTerms = kDouble ? 13 : 7;
+    constexpr Integer kBias = std::numeric_limits<real>::max_exponent - 1;
+    constexpr double kLog2 = 0.6931471805599453, kHigh = 0.693359375, kLow = -2.1219444005469058e-4;
+    constexpr real kLeast = (1 - kBias) * kLog2, kMost = (kBias + 2) * kLog2;  // these give 0 and infinity
+    constexpr real kRounder =
+        real(Integer{3} << (kFraction - 1));  // adding it leaves an integer in the low bits
+    x = x < kLeast ? splat(kLeast) : x;       // both comparisons let NaN through
+    x = x > kMost ? splat(kMost) : x;
+    Vector rounded = x * real(1 / kLog2) + kRounder, power = rounded - kRounder;
+    half = (Vector)(((Integers)rounded - (Integers)splat(kRounder) + (kBias - 1)) << kFraction);
+    // The logarithm of 2 in two parts, of which the first multiplies exactly. Then Taylor's series.
+    Vector r = x - power * real(kHigh) - power * real(kLow), series = {};
+    double factorial = 1;
+#pragma GCC unroll 16
+    for (int n = 2; n <= kTerms; ++n) factorial *= n;
+#pragma GCC unroll 16
+    for (int n = kTerms; n > 1; factorial /= n--) series = series * r + real(1 / factorial);
+    small = series * r * r + r;
+  }
+};
+
+INLINE Vector exp(Vector x) {
+  Exponential e(x);
+  return e.half * (e.small * 2 + 2);
+}
+
+INLINE Vector sigmoid(Vector x) { return 1 / (1 + exp(-x)); }
+
+// Through exp(x) - 1, which keeps its precision near 0.
+INLINE Vector tanh(Vector x) {
+  Exponential e(x > 0 ? -2 * x : 2 * x);
+  Vector less_one = 2 * e.half * e.small + (2 * e.half - 1), y = less_one / (less_one + 2);
+  return x > 0 ? -y : y;
+}
+
+// Adds `count` rows of `size` values to `total`, in order.
+inline void add_rows(const real* rows, Index count, Index size, real* total) {
+  for (; count > 0; --count, rows += size)
+    for_vectors(size, [&](Index i, Index n) { store(total + i, load(total + i, n) + load(rows + i, n), n); });
+}
