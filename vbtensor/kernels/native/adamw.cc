@@ -25,20 +25,12 @@ KERNEL(adamw) {
   const real beta1 = call.option(0), beta2 = call.option(1), rest1 = 1 - call.option(0),
              rest2 = 1 - call.option(1);
   const real eps = call.option(2), decay = call.option(3), coupled = call.option(4);
-  std::vector<const real*> written;
-  for (int i = 0; i < call.results(); ++i) written.push_back(call.result(i).data());
-  std::sort(written.begin(), written.end());
-
-  std::vector<std::vector<real>> copies;
   std::vector<Piece> pieces;
   std::vector<Index> task_ends = {0};
   for (Index i = 0, pending = 0; i < call.option(5); ++i) {
     auto field = [&](int which) { return Index(call.option(6 + 4 * i + which)); };
     const real* gradient = call.operand(2 + i).data();
     Index size = call.operand(2 + i).size();
-    // The gradient of a * b for a is b itself, which may be overwritten first.
-    if (std::binary_search(written.begin(), written.end(), gradient))
-      gradient = copies.emplace_back(gradient, gradient + size).data();
     for (Index at = 0; at < size; at += kTaskValues) {
       pieces.push_back({call.result(field(1)).data() + at, call.result(field(2)).data() + field(3) + at,
                         call.result(field(2) + 1).data() + field(3) + at, gradient + at,

@@ -60,7 +60,6 @@ class Call {
 
   Array operand(int i) const { return {static_cast<XLA_FFI_Buffer*>(frame_->args.args[i])}; }
   Array result(int i) const { return {static_cast<XLA_FFI_Buffer*>(frame_->rets.rets[i])}; }
-  int results() const { return frame_->rets.size; }
   double option(int i) const {
     return static_cast<double*>(static_cast<XLA_FFI_Array*>(frame_->attrs.attrs[0])->data)[i];
   }
