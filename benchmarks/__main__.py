@@ -29,17 +29,17 @@ def main(argv: list[str] | None = None) -> int:
         parser.error(f"no workload named {', '.join(unknown)}; choose from {', '.join(found)}")
     if args.rounds < 1:
         parser.error(f"--rounds must be at least 1, not {args.rounds}")
-    if args.write_docs and args.names and not args.load:
+    if args.write_docs and args.names and not (args.load or args.xla_only):
         parser.error("--write-docs with names would drop the other rows; add --load with a saved full run")
 
-    run = Run(runner.cpu_name(), runner.versions(), args.rounds)
+    run = Run(runner.cpu_name(), runner.versions(not args.xla_only), args.rounds)
     names, failed = (args.names, []) if args.names or args.load else (list(found), list(broken))
     if args.load:
         here, run = run, Run.from_json(json.loads(args.load.read_text()))
         if names and (run.cpu, run.versions, run.rounds) != (here.cpu, here.versions, here.rounds):
             parser.error(f"cannot add to {args.load}, which was made on {report.machine(run)}")
     leave_out = ["torch.compile"] if args.no_torch_compile else []
-    failed += [name for name in names if not _measure(run, found[name], leave_out)]
+    failed += [name for name in names if not _measure(run, found[name], leave_out, not args.xla_only)]
     print(report.machine(run))
 
     if args.save:
@@ -48,7 +48,9 @@ def main(argv: list[str] | None = None) -> int:
     if failed:
         print(f"Failed: {', '.join(failed)}. The manual is unchanged.", file=sys.stderr)
         return 1
-    if args.write_docs:
+    if args.write_docs and args.xla_only:
+        manual.write_table(run, DOCS / "performance.md", "xla-only")
+    elif args.write_docs:
         manual.write_table(run, DOCS / "performance.md", "results")
         manual.draw_chart(run, DOCS / "images" / "performance.png")
     if args.write_other_jax:
@@ -56,11 +58,11 @@ def main(argv: list[str] | None = None) -> int:
     return 0
 
 
-def _measure(run: Run, workload: Workload, leave_out: list[str]) -> bool:
+def _measure(run: Run, workload: Workload, leave_out: list[str], native: bool) -> bool:
     """Put the workload's outcome into `run`, in place of any older one. False if it failed."""
     start = time.perf_counter()
     try:
-        outcome = runner.run_apart(workload, run.rounds, leave_out)
+        outcome = runner.run_apart(workload, run.rounds, leave_out, native)
     except Exception:  # the other workloads still run, and the exit status tells of this one
         traceback.print_exc()
         return False
@@ -78,6 +80,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--list", action="store_true", help="list the workloads and stop")
     add("--rounds", type=int, default=7, help="turns for each contender (default: 7)")
     add("--no-torch-compile", action="store_true", help="leave out torch.compile, which compiles slowly")
+    add(
+        "--xla-only",
+        action="store_true",
+        help="turn off the native kernels; --write-docs fills their own table",
+    )
     add("--save", type=Path, metavar="JSON", help="keep the measurements in a file")
     add("--load", type=Path, metavar="JSON", help="start from a saved run, and repeat only the named ones")
     add("--write-docs", action="store_true", help="write the table and chart of docs/performance.md")

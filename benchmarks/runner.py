@@ -14,6 +14,7 @@ from pathlib import Path
 
 import jax
 
+import vbtensor as vb
 from benchmarks import workloads
 from benchmarks.case import Figure, Workload
 from benchmarks.measure import race
@@ -50,17 +51,21 @@ def run_here(workload: Workload, rounds: int, leave_out: Collection[str] = ()) -
     return outcome
 
 
-def run_apart(workload: Workload, rounds: int, leave_out: Collection[str] = ()) -> Outcome:
+def run_apart(
+    workload: Workload, rounds: int, leave_out: Collection[str] = (), native: bool = True
+) -> Outcome:
     """Run a workload in a new process, and raise what it raises."""
     context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
     # Each process is forked from one that has only imported these, which saves seconds a workload.
     # One that is not installed is passed over.
     context.set_forkserver_preload(["jax", "optax", "torch", "torch._dynamo"])
     with ProcessPoolExecutor(1, context) as pool:
-        return pool.submit(_run_named, workload.module, workload.name, rounds, leave_out).result()
+        return pool.submit(_run_named, workload.module, workload.name, rounds, leave_out, native).result()
 
 
-def _run_named(module: str, name: str, rounds: int, leave_out: Collection[str]) -> Outcome:
+def _run_named(module: str, name: str, rounds: int, leave_out: Collection[str], native: bool) -> Outcome:
+    if not native:
+        vb.use_native_kernels(False)
     return run_here(getattr(importlib.import_module(module), name), rounds, leave_out)
 
 
@@ -75,12 +80,12 @@ def cpu_name() -> str:
     return f"{name}{vectors}, {cores} cores"
 
 
-def versions() -> dict[str, str]:
-    """Of Python, and of each library in the races that is installed."""
+def versions(native: bool) -> dict[str, str]:
+    """Of Python, of each library in the races that is installed, and whether our C++ kernels run."""
     found = {"Python": platform.python_version()}
     for package in ("jax", "optax", "torch", "flax", "equinox", "numba", "scipy"):
         try:
             found[package] = importlib.metadata.version(package)
         except importlib.metadata.PackageNotFoundError:
             continue
-    return found
+    return found | {"native kernels": "on" if native and vb.use_native_kernels() else "off"}

@@ -4,11 +4,13 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 
 import jax
 
 from benchmarks import Figure, workload
+from benchmarks.runner import ROOT
 from benchmarks.workloads.classifiers import contenders, fashion_cnn
 
 
@@ -29,6 +31,12 @@ def first_step_seconds(set_up):
     return time.perf_counter() - start
 
 
+def in_new_process(cache):
+    """Our first step, with the native kernels kept in the folder `cache`."""
+    command, env = [sys.executable, "-m", __name__], os.environ | {"XDG_CACHE_HOME": cache}
+    return float(subprocess.check_output(command, env=env, cwd=ROOT))
+
+
 @workload
 def startup():
     """Importing, and compiling the CNN's step."""
@@ -38,3 +46,10 @@ def startup():
     turns = [[first_step_seconds(set_up) for set_up in entrants] for _ in range(3)]
     ours, plain = map(statistics.median, zip(*turns, strict=True))
     yield Figure("The first step over plain JAX's", ours / plain, "times", 2)
+    with tempfile.TemporaryDirectory() as cache:
+        building = in_new_process(cache) - in_new_process(cache)
+    yield Figure("Building its native kernels, once on a machine", building, "s")
+
+
+if __name__ == "__main__":
+    print(first_step_seconds(contenders(fashion_cnn())["vbtensor"]))
