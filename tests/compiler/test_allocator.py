@@ -101,3 +101,29 @@ def test_only_a_large_scratch_of_arrays_that_fit_is_split(monkeypatch, capfd):
 def test_nothing_is_split_if_freed_memory_is_not_kept(monkeypatch):
     monkeypatch.setattr(allocator, "_keeping", False)
     assert split_options(2**22, 5) == []
+
+
+def test_nothing_is_split_while_programs_are_saved(monkeypatch, tmp_path):
+    monkeypatch.setattr(allocator, "_keeping", True)
+    before = jax.config.jax_compilation_cache_dir
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path))
+    try:
+        assert split_options(2**22, 5) == []
+    finally:
+        jax.config.update("jax_compilation_cache_dir", before)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (lambda x: (x.cumsum(1) * 2).max(0), (400_000, 17)),
+        (lambda x: abs(jnp.fft.fft(x)).sum(), (1500, 4096)),
+    ],
+)
+def test_arrays_that_xla_pads_or_that_are_complex_cause_no_warning(function, shape, monkeypatch, capfd):
+    monkeypatch.setattr(allocator, "_keeping", True)
+    x = jax.ShapeDtypeStruct(shape, "float32")
+    allocator.keeping_scratch(lambda options: jax.jit(function, compiler_options=options), [x]).lower(
+        x
+    ).compile()
+    assert capfd.readouterr().err == ""

@@ -99,7 +99,7 @@ def assert_close(results, expected, dtype="float32"):
 @pytest.mark.parametrize("name", LAYERS)
 def test_each_layer_selects_the_lowering_it_is_here_for(name):
     shapes = [a.shape for a in operands(name)]
-    assert conv_cpu._plan(*shapes, LAYERS[name][2])[:2] == LAYERS[name][3]
+    assert conv_cpu.plan(*shapes, LAYERS[name][2])[:2] == LAYERS[name][3]
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_chunks_that_do_not_divide_the_batch_count_each_image_once(name, budget,
     monkeypatch.setattr(conv_cpu, "_CACHE_BYTES", budget)
     monkeypatch.setattr(conv_cpu, "_SCRATCH_BYTES", budget)
     arrays, geometry = operands(name), LAYERS[name][2]
-    count, size = conv_cpu._chunks(arrays[0], conv_cpu._plan(*(a.shape for a in arrays), geometry)[2], budget)
+    count, size = conv_cpu._chunks(arrays[0], conv_cpu.plan(*(a.shape for a in arrays), geometry)[2], budget)
     assert count > 1 and count * size > len(arrays[0])
     assert_close(explicit(geometry)(*arrays), oracle(name)(*arrays))
 

@@ -12,7 +12,7 @@ import platform
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 
@@ -56,14 +56,18 @@ def keep_by_default() -> None:
 
 def keeping_scratch(jit: Callable[[dict[str, int]], Any], arguments: Sequence[Any]) -> Any:
     """`jit(options)`, with XLA told to split a large scratch block into several that glibc can keep."""
-    whole = jit({})
-    if not _keeping or jax.default_backend() != "cpu":
+    whole, config = jit({}), cast(Any, jax.config)
+    cached = (
+        config.jax_compilation_cache_dir and config.jax_enable_compilation_cache
+    )  # XLA cannot save a split
+    if cached or not _keeping or jax.default_backend() != "cpu":
         return whole
-    # JAX lowers and compiles once, however often it is asked.
-    types = Counter(re.findall(r"tensor<((?:\d+x)+)(\w+)", whole.lower(*arguments).as_text()))
+    text = whole.lower(*arguments).as_text()  # JAX lowers and compiles once, however often it is asked
+    types = Counter(re.findall(r"tensor<((?:\d+x)+)(\w+)", text))
     sizes = [_bytes(shape, dtype) for shape, dtype in types]
-    # XLA logs a warning for each array that does not fit a block, and it may pad an array a little.
-    block = max(_THREAD_HEAP // 2 - _MB, max(sizes, default=0) * 17 // 16)
+    # XLA logs a warning for each array that does not fit a block. It may pad one, most of all for a cumsum.
+    largest = max(sizes, default=0) * (2 if "reduce_window" in text else 17 / 16)
+    block = max(_THREAD_HEAP // 2 - _MB, int(largest))
     if sum(map(operator.mul, sizes, types.values())) < _THREAD_HEAP or block > _THREAD_HEAP - _MB:
         return whole
     split = jit({"xla_multiheap_size_constraint_per_heap": block})
@@ -75,7 +79,9 @@ def keeping_scratch(jit: Callable[[dict[str, int]], Any], arguments: Sequence[An
 
 def _bytes(shape: str, dtype: str) -> int:
     """Of a StableHLO type such as ("2x3x", "f32"). XLA may widen a narrow dtype to 32 bits."""
-    return math.prod(map(int, shape[:-1].split("x"))) * (8 if "64" in dtype else 4)
+    return math.prod(map(int, shape[:-1].split("x"))) * (
+        16 if dtype == "complex" else 8 if "64" in dtype else 4
+    )
 
 
 def _configure(mmap_from: int, trim_from: int, spare: int) -> bool:

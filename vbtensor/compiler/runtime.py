@@ -17,6 +17,8 @@ def enable_compilation_cache(folder: str | os.PathLike[str] | None = None) -> Pa
 
     The default is JAX's own setting if there is one, or else `vbtensor` in the user's cache folder. Whoever
     can write to the folder can run code in your process, so never share it with people you do not trust.
+
+    On a CPU it slows a step with over 64 MB of scratch memory, which then pays page faults on every call.
     """
     folder = folder or jax.config.jax_compilation_cache_dir  # type: ignore[attr-defined]
     path = Path(folder or cache_folder()).expanduser()

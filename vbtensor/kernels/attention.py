@@ -63,11 +63,19 @@ def attention(q: Array, k: Array, v: Array, mask: Array | None, *, causal: bool,
 
 
 def _native_takes(q: Array, k: Array, v: Array) -> bool:
-    return (
-        q.ndim == k.ndim == v.ndim == 4
-        and q.shape[:2] == k.shape[:2] == v.shape[:2]
-        and native.has("attention", q, k, v)
-    )
+    """Short sequences do not repay packing the keys. XLA does as well on wide heads, and shares out a few."""
+    if (
+        q.ndim != 4
+        or v.ndim != 4
+        or k.shape != (*q.shape[:2], v.shape[2], q.shape[3])
+        or v.shape[:2] != q.shape[:2]
+    ):
+        return False
+    batch, heads, queries, width = q.shape
+    if not all(isinstance(n, int) for n in (*q.shape, *v.shape)):
+        return False
+    suits = min(queries, k.shape[2]) >= 48 and max(width, v.shape[3]) <= 128 and batch * heads >= 4
+    return suits and native.has("attention", q, k, v)
 
 
 def _run_native(*arrays: Array, causal: bool, scale: float) -> list[Array]:

@@ -22,7 +22,7 @@ _TILES = {(3, 3): (2, 4, 5), (5, 5): (2, 4)}  # by filter size; larger tiles wou
 
 def forward(x: jax.Array, filters: jax.Array, *, geometry: Geometry) -> jax.Array:
     y = jax.eval_shape(partial(conv_xla.forward, geometry=geometry), x, filters)
-    family, tile, scratch = _plan(x.shape, filters.shape, y.shape, geometry)
+    family, tile, scratch = plan(x.shape, filters.shape, y.shape, geometry)
     rows, columns, inputs, _ = filters.shape
     if family == "winograd":
         form = partial(conv_winograd.forward, tile=tile)
@@ -38,7 +38,7 @@ def forward(x: jax.Array, filters: jax.Array, *, geometry: Geometry) -> jax.Arra
 
 
 def backward_input(grad: jax.Array, filters: jax.Array, *, shape: Shape, geometry: Geometry) -> jax.Array:
-    family, tile, scratch = _plan(shape, filters.shape, grad.shape, geometry)
+    family, tile, scratch = plan(shape, filters.shape, grad.shape, geometry)
     if family == "winograd":
         form = partial(conv_winograd.backward_input, tile=tile)
     elif family == "depthwise":
@@ -51,7 +51,7 @@ def backward_input(grad: jax.Array, filters: jax.Array, *, shape: Shape, geometr
 
 
 def backward_filter(grad: jax.Array, x: jax.Array, *, shape: Shape, geometry: Geometry) -> jax.Array:
-    family, tile, scratch = _plan(x.shape, shape, grad.shape, geometry)
+    family, tile, scratch = plan(x.shape, shape, grad.shape, geometry)
     budget = _SCRATCH_BYTES
     if family == "winograd":
         form = partial(conv_winograd.backward_filter, tile=tile)
@@ -68,13 +68,7 @@ def backward_filter(grad: jax.Array, x: jax.Array, *, shape: Shape, geometry: Ge
     return _sum_chunks(partial(form, shape=shape, geometry=geometry), grad, x, scratch, budget)
 
 
-def suits_native(x_shape: Shape, filter_shape: Shape, y_shape: Shape, geometry: Geometry) -> bool:
-    """Whether the C++ kernels beat the forms here. On wide layers Winograd wins, or one large matmul."""
-    wide = 64 if _plan(x_shape, filter_shape, y_shape, geometry)[0] == "winograd" else 128
-    return geometry.groups == 1 and min(filter_shape[2:]) < wide
-
-
-def _plan(x_shape: Shape, filter_shape: Shape, y_shape: Shape, geometry: Geometry) -> tuple[str, int, int]:
+def plan(x_shape: Shape, filter_shape: Shape, y_shape: Shape, geometry: Geometry) -> tuple[str, int, int]:
     """A layer's family of forms, its tile or block size, and the values of scratch that one image needs."""
     rows, columns, inputs, outputs = filter_shape
     n, height, width, _ = y_shape
@@ -83,17 +77,17 @@ def _plan(x_shape: Shape, filter_shape: Shape, y_shape: Shape, geometry: Geometr
         return "xla", 0, 0
     if geometry.groups == x_shape[3] == outputs:
         return "depthwise", 0, 0
-    plan = "patches" if geometry.groups == 1 else "grouped", 0, height * width * rows * columns * x_shape[3]
+    best = "patches" if geometry.groups == 1 else "grouped", 0, height * width * rows * columns * x_shape[3]
     if geometry.groups == 1 and geometry.stride == geometry.dilation == (1, 1):
         if inputs < conv_patches.FEW_CHANNELS and columns > 1 and width >= 8:
-            return "blocks", 4 if outputs < 32 else 2, plan[2]
+            return "blocks", 4 if outputs < 32 else 2, best[2]
         for tile in _TILES.get((rows, columns), ()):
             cells, tiles = (tile + rows - 1) ** 2, -(-height // tile) * -(-width // tile)
             # Counted in a matmul's products, a transformed value costs about 24 and a transformed weight 64.
             cost = cells * (n * tiles * (inputs * outputs + 24 * (inputs + outputs)) + 64 * inputs * outputs)
             if cost < least:
-                least, plan = cost, ("winograd", tile, cells * tiles * (inputs + outputs))
-    return plan
+                least, best = cost, ("winograd", tile, cells * tiles * (inputs + outputs))
+    return best
 
 
 def _prefers_matmul(x_shape: Shape, filter_shape: Shape) -> bool:

@@ -1,15 +1,20 @@
 """Convolution and its two adjoints in C++ (`native/conv.cc`). Each gives None for a layer that it leaves."""
 
+import math
+from functools import partial
+
 import jax
 
 from . import conv_cpu, conv_xla, native
 from .conv_patches import FEW_CHANNELS
-from .conv_xla import Geometry, Shape
+from .conv_xla import Geometry, Shape, span
+
+_CHUNK = 256  # pixels, as in the kernel
 
 
 def forward(x: jax.Array, filters: jax.Array, *, geometry: Geometry) -> jax.Array | None:
-    shape = jax.eval_shape(lambda *operands: conv_xla.forward(*operands, geometry=geometry), x, filters).shape
-    return _run("conv2d", x, filters, shape, geometry, (x.shape, filters.shape, shape))
+    shape = _output_shape(x.shape, filters.shape, geometry)
+    return _run("conv2d", x, filters, shape, (x.shape, filters.shape, shape, geometry))
 
 
 def backward_input(
@@ -17,22 +22,40 @@ def backward_input(
 ) -> jax.Array | None:
     if shape[3] < FEW_CHANNELS and geometry.stride != (1, 1):  # patches fill the vectors, and this would not
         return None
-    return _run("conv2d_backward_input", grad, filters, shape, geometry, (shape, filters.shape, grad.shape))
+    return _run("conv2d_backward_input", grad, filters, shape, (shape, filters.shape, grad.shape, geometry))
 
 
 def backward_filter(grad: jax.Array, x: jax.Array, *, shape: Shape, geometry: Geometry) -> jax.Array | None:
-    return _run("conv2d_backward_filter", grad, x, shape, geometry, (x.shape, shape, grad.shape))
+    return _run("conv2d_backward_filter", grad, x, shape, (x.shape, shape, grad.shape, geometry))
+
+
+def suits(x_shape: Shape, filter_shape: Shape, y_shape: Shape, geometry: Geometry) -> bool:
+    """Whether the kernels beat XLA's forms."""
+    # On wide layers Winograd wins, or one large matmul.
+    wide = 64 if conv_cpu.plan(x_shape, filter_shape, y_shape, geometry)[0] == "winograd" else 128
+    # A chunk is copied with all the cells that a stride or a dilation skips.
+    chunk = min(y_shape[1], max(_CHUNK // y_shape[2], 1)), min(y_shape[2], _CHUNK)
+    copied = (
+        span(chunk[i], geometry.stride[i]) + span(filter_shape[i], geometry.dilation[i]) - 1 for i in (0, 1)
+    )
+    scattered = math.prod(copied) > 8 * math.prod(chunk) * math.prod(filter_shape[:2])
+    # The input gradient of a filter that covers most of the image would be mostly products with padding.
+    shrinks = math.prod(x_shape[1:3]) > 4 * math.prod(y_shape[1:3]) * math.prod(geometry.stride)
+    return min(filter_shape[2:]) < wide and not scattered and not shrinks
+
+
+def _output_shape(x_shape: Shape, filter_shape: Shape, geometry: Geometry) -> Shape:
+    operands = (jax.ShapeDtypeStruct(shape, "float32") for shape in (x_shape, filter_shape))
+    return tuple(jax.eval_shape(partial(conv_xla.forward, geometry=geometry), *operands).shape)
 
 
 def _run(
-    kernel: str,
-    a: jax.Array,
-    b: jax.Array,
-    shape: Shape,
-    geometry: Geometry,
-    layer: tuple[Shape, Shape, Shape],
+    kernel: str, a: jax.Array, b: jax.Array, shape: Shape, layer: tuple[Shape, Shape, Shape, Geometry]
 ) -> jax.Array | None:
-    if not (0 not in shape and native.has("conv", a, b) and conv_cpu.suits_native(*layer, geometry)):
+    x_shape, filter_shape, y_shape, geometry = layer
+    sized = all(isinstance(n, int) and n > 0 for n in (*x_shape, *filter_shape, *y_shape))
+    fits = sized and geometry.groups == 1 and _output_shape(x_shape, filter_shape, geometry) == y_shape
+    if not (fits and suits(*layer) and native.has("conv", a, b)):
         return None
     options = *geometry.stride, *(before for before, _ in geometry.padding), *geometry.dilation
     result: jax.Array = native.call(

@@ -1,5 +1,6 @@
 """An LSTM along a sequence in C++ (`native/lstm.cc`). XLA keeps the products that span all the steps."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -8,6 +9,19 @@ from jax import Array, lax
 
 from . import native
 from .fused import define_fused
+
+
+def takes(x: Array, weights: Sequence[Array], state: Sequence[Array]) -> bool:
+    """Whether nothing needs broadcasting, and the kernel is the faster.
+
+    Its threads share out the batch and each reads the whole weight, which must stay in the cache. Packing
+    that weight has to be repaid.
+    """
+    (length, batch, features), size = x.shape, len(weights[1])
+    shapes = [(features, 4 * size), (size, 4 * size), (4 * size,), (4 * size,), (batch, size), (batch, size)]
+    exact = [array.shape for array in (*weights, *state)] == shapes
+    suits = batch >= 4 and length * batch >= 64 and 8 <= size <= 512
+    return exact and suits and native.has("lstm", x, *weights, *state)
 
 
 def _plain(

@@ -17,7 +17,7 @@ import numpy as np
 from jax import lax
 from jax.interpreters import ad
 
-from . import native
+from . import pool_native
 from .conv_xla import Geometry, Shape, span
 from .primitive import define, define_adjoints
 from .windows import pad, slide, unfold
@@ -211,38 +211,21 @@ def _cpu_spread(
     return images[:, padding[0][0] :, padding[1][0] :][:, : shape[1], : shape[2]].astype(grad.dtype)
 
 
-def _native_options(x: Any, window: Window) -> tuple[int, ...] | None:
-    """The C++ kernels need a vector of channels, winners that fit a byte and a cell in every window."""
-    size, stride, padding = window
-    filled = all(0 <= margin < size[i] for i in (0, 1) for margin in padding[i])
-    if x.shape[3] >= 16 and math.prod(size) < 128 and filled and native.has("pool", x):
-        return *size, *stride, padding[0][0], padding[1][0]
-    return None
+def _max_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array], *, window: Window) -> Pair:
+    winner = _winner.bind(*primals, window=window)
+    return _max_beside_winner.bind(*primals, window=window), _take.bind(*tangents, winner, window=window)
 
 
-def _native_search(part: int, x: jax.Array, *, window: Window) -> Any:
-    """The maxima (0) or the winners (1). Where both are needed, XLA merges the two calls."""
-    if (options := _native_options(x, window)) is None:
-        return None
-    results = [jax.eval_shape(partial(form, window=window), x) for form in (_plain_max, _plain_winner)]
-    return native.call("pool", "max_pool2d", results, x, options=options)[part]
-
-
-def _native_spread(grad: jax.Array, winner: jax.Array, *, shape: Shape, window: Window) -> Any:
-    x = jax.ShapeDtypeStruct(shape, grad.dtype)
-    if (options := _native_options(x, window)) is None:
-        return None
-    return native.call("pool", "max_pool2d_backward", x, grad, winner, options=options)
-
-
-_max = define("max_pool2d", _plain_max, _cpu_max, native=partial(_native_search, 0))
-_winner = define("max_pool2d_winner", _plain_winner, _cpu_winner, native=partial(_native_search, 1))
+# Alone, the maxima are quicker in XLA, which fuses them with the ops around. With the winners they come free.
+_max = define("max_pool2d", _plain_max, _cpu_max)
+_max_beside_winner = define("max_pool2d", _plain_max, _cpu_max, native=partial(pool_native.search, 0))
+_winner = define("max_pool2d_winner", _plain_winner, _cpu_winner, native=partial(pool_native.search, 1))
 _take = define("max_pool2d_take", _plain_take, _plain_take)
-_spread = define("max_pool2d_backward", _plain_spread, _cpu_spread, native=_native_spread)
+_spread = define("max_pool2d_backward", _plain_spread, _cpu_spread, native=pool_native.spread)
 _sum = define("sum_pool2d", _plain_sum, _cpu_sum)
 _share = define("sum_pool2d_backward", _plain_share, _cpu_spread)
 
-ad.defjvp(_max, lambda tangent, x, window: _take.bind(tangent, _winner.bind(x, window=window), window=window))
+ad.primitive_jvps[_max] = ad.primitive_jvps[_max_beside_winner] = _max_jvp
 ad.defjvp(_winner, None)
 define_adjoints(
     _take, lambda grad, winner, shape, window: _spread.bind(grad, winner, shape=shape, window=window)

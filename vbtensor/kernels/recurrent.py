@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from . import lstm_cpu, lstm_native, native
+from . import lstm_cpu, lstm_native
 from .linalg import linear, matmul
 from .precision import at_least_float32
 
@@ -111,7 +111,7 @@ def run(
     operands = x, (weight_ih, weight_hh, *biases), tuple(map(at_least_float32, state)), live
     plain = partial(_plain, gates, reverse)
     tunable = gates is lstm_gates and all(isinstance(n, int) for n in x.shape) and x.shape[0] > 1
-    if tunable and native.has("lstm", x, *operands[1], *operands[2]):
+    if tunable and lstm_native.takes(*operands[:3]):
         hidden, *last = lax.platform_dependent(*operands, cpu=partial(_lstm_in_cpp, reverse), default=plain)
     # This form reads both weights at every step, which only a batch of some size repays.
     elif tunable and x.dtype == jnp.float32 and x.shape[1] >= 16:

@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 
+from vbtensor.kernels import attention, native
 from vbtensor.kernels.native import build
 
 
@@ -21,6 +22,12 @@ def dtype(request):
 def normal(dtype):
     rng = np.random.default_rng(0)
     return lambda *shapes: [rng.standard_normal(shape, "float32").astype(dtype) for shape in shapes]
+
+
+@pytest.fixture
+def any_attention(monkeypatch):
+    """The kernels must be right even where they are not the fastest."""
+    monkeypatch.setattr(attention, "_native_takes", lambda *arrays: native.has("attention", *arrays))
 
 
 @pytest.fixture

@@ -33,14 +33,14 @@ def plainly(causal, *arrays, **options):
     ],
 )
 def test_values_and_gradients_agree(
-    queries, keys, width, value_width, causal, normal, natively, assert_close
+    queries, keys, width, value_width, causal, any_attention, normal, natively, assert_close
 ):
     sizes = (queries, width), (keys, width), (keys, value_width), (queries, value_width)
     arrays = normal(*((2, 3, *size) for size in sizes))
     assert_close(natively(KERNELS, partial(both_passes, None, causal), *arrays), plainly(causal, *arrays))
 
 
-def test_huge_scores_hidden_keys_and_nan(dtype, natively):
+def test_huge_scores_hidden_keys_and_nan(any_attention, dtype, natively):
     def output(scores, causal=False):
         k, v = (np.array(x, dtype).reshape(1, 1, -1, 1) for x in (scores, [1, 3, 8]))
         run = partial(attention, mask=None, causal=causal, scale=0.7)
@@ -53,7 +53,7 @@ def test_huge_scores_hidden_keys_and_nan(dtype, natively):
     np.testing.assert_array_equal(output([0, np.inf, 0], causal=True), [1, np.nan, np.nan])
 
 
-def test_the_weights_are_accurate_over_the_whole_range_of_exp(dtype, natively):
+def test_the_weights_are_accurate_over_the_whole_range_of_exp(any_attention, dtype, natively):
     scores = np.linspace(-80 if dtype == "float32" else -700, 0, 1001).astype(dtype)
     k, v = (
         np.stack([scores, 0 * scores], 1).reshape(-1, 1, 2, 1),
@@ -65,6 +65,32 @@ def test_the_weights_are_accurate_over_the_whole_range_of_exp(dtype, natively):
 
 
 def test_memory_grows_with_the_length_and_not_its_square():
-    x = jax.ShapeDtypeStruct((1, 1, 4096, 8), "float32")
+    x = jax.ShapeDtypeStruct((1, 4, 4096, 8), "float32")
     program = jax.jit(partial(both_passes, None, True)).lower(x, x, x, x).compile()
     assert program.memory_analysis().temp_size_in_bytes < 4096**2
+
+
+def test_the_mean_over_many_keys_stays_accurate(any_attention, natively):
+    k = np.full((1, 1, 100_000, 1), 1.1, "float32")
+    y = natively("attention", partial(attention, mask=None, causal=False, scale=1), 0 * k[:, :, :1], k, k)
+    assert y.item() == pytest.approx(1.1, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("q", "k", "native"),
+    [
+        ((2, 2, 48, 128), (2, 2, 48, 128), True),
+        ((2, 2, 47, 8), (2, 2, 48, 8), False),
+        ((2, 2, 48, 8), (2, 2, 47, 8), False),
+        ((2, 2, 48, 129), (2, 2, 48, 129), False),
+        ((1, 3, 48, 8), (1, 3, 48, 8), False),
+        ((2, 2, 48, 8), (2, 1, 48, 8), False),
+        ((4, 48, 8), (4, 48, 8), False),
+    ],
+)
+def test_short_wide_few_or_broadcast_heads_stay_with_xla(q, k, native):
+    q, k = (jax.ShapeDtypeStruct(shape, "float32") for shape in (q, k))
+    traced = jax.jit(partial(both_passes, None, True)).trace(q, k, k, q)
+    assert ("@vbtensor_attention" in traced.lower().as_text()) == native
+    cuda = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert "custom_call" not in cuda and cuda.count("stablehlo.dot_general") == 6

@@ -15,7 +15,7 @@ from vbtensor.kernels.native import build
 POOL = """
 import vbtensor as vb
 
-pool = vb.jit(lambda x: vb.max_pool2d(x, 2))
+pool = vb.jit(lambda x: vb.max_pool2d(x, 2, return_indices=True)[1])
 print(pool(vb.arange(64.0).reshape(1, 2, 2, 16)).sum().item(), "@vbtensor_" in pool.as_text())
 """
 GRADIENTS = """
@@ -37,13 +37,14 @@ def run(program, *arguments, **variables):
 
 def test_without_a_compiler_xla_does_the_work_and_nothing_is_said_or_written(tmp_path):
     done = run(POOL, PATH=str(tmp_path), CXX="", XDG_CACHE_HOME=str(tmp_path))
-    assert (done.stdout.split(), done.stderr, list(tmp_path.iterdir())) == (["888.0", "False"], "", [])
+    assert (done.stdout.split(), done.stderr, list(tmp_path.iterdir())) == (["888", "False"], "", [])
 
 
-def test_a_compiler_that_fails_is_reported_and_xla_does_the_work():
-    done = run(POOL, CXX=f"{build.compiler()[0]} --no-such-flag")
-    assert done.stdout.split() == ["888.0", "False"]
-    assert "could not build its native pool kernels" in done.stderr and "no-such-flag" in done.stderr
+@pytest.mark.parametrize(("argument", "cause"), [("--no-such-flag", "no-such-flag"), ("'", "quotation")])
+def test_a_compiler_that_fails_is_reported_and_xla_does_the_work(argument, cause):
+    done = run(POOL, CXX=f"{build.compiler()[0]} {argument}")
+    assert done.stdout.split() == ["888", "False"]
+    assert "could not build its native pool kernels" in done.stderr and cause in done.stderr
 
 
 def test_a_library_is_built_once_and_again_if_it_is_damaged(tmp_path, monkeypatch):
@@ -64,7 +65,7 @@ def test_a_cache_folder_that_cannot_be_made_is_done_without(tmp_path, monkeypatc
 
 
 def test_the_switch_holds_for_functions_that_were_already_compiled():
-    pool, x = vb.jit(lambda x: vb.max_pool2d(x, 2)), vb.randn(1, 4, 4, 16)
+    pool, x = vb.jit(lambda x: vb.max_pool2d(x, 2, return_indices=True)[1]), vb.randn(1, 4, 4, 16)
     results = []
     try:
         for enable in True, False, True:
@@ -86,9 +87,9 @@ def test_an_export_needs_no_kernel_of_ours():
         y = vb.max_pool2d(vb.conv2d(x, np.ones((1, 1, 2, 16), "float32") / 4), 2)
         return vb.scaled_dot_product_attention(y, y, y).array
 
-    x = np.random.default_rng(0).normal(size=(2, 4, 6, 2)).astype("float32")
+    x = np.random.default_rng(0).normal(size=(2, 4, 96, 2)).astype("float32")
     run = jax.jit(model)
-    assert run.lower(x).as_text().count("@vbtensor_") == 3
+    assert run.lower(x).as_text().count("@vbtensor_") == 2
     exported = jax.export.export(run)(x)
     assert "custom_call" not in exported.mlir_module()
     np.testing.assert_allclose(exported.call(x), run(x), rtol=1e-5)

@@ -1,9 +1,10 @@
 """The C++ convolution against the definition in NumPy."""
 
+import jax
 import numpy as np
 import pytest
 
-from vbtensor.kernels import conv, conv_cpu
+from vbtensor.kernels import conv, conv_native
 from vbtensor.kernels.conv import Geometry
 
 KERNELS = "conv2d conv2d_backward_input conv2d_backward_filter"
@@ -20,6 +21,12 @@ LAYERS = {
     "only padding": ((2, 3, 3, 9), (2, 2, 9, 4), Geometry((1, 1), ((5, 4), (0, 7)), (2, 1))),
     "cropped": ((2, 9, 9, 9), (2, 3, 9, 4), Geometry((2, 1), ((-1, -2), (-3, 1)))),
 }
+
+
+@pytest.fixture
+def any_layer(monkeypatch):
+    """The kernels must be right even where they are not the fastest."""
+    monkeypatch.setattr(conv_native, "suits", lambda *_: True)
 
 
 def random_layer(seed):
@@ -63,7 +70,7 @@ def all_three(geometry):
 
 
 @pytest.mark.parametrize("name", [*LAYERS, *range(15)])
-def test_the_three_kernels_follow_the_definition(name, normal, natively, assert_close):
+def test_the_three_kernels_follow_the_definition(name, any_layer, normal, natively, assert_close):
     *shapes, geometry = LAYERS.get(name) or random_layer(name)
     x, filters = normal(*shapes)
     cotangent, expected = by_definition(x, filters, geometry, normal)
@@ -89,15 +96,24 @@ def test_a_filter_gradient_over_a_million_pixels_stays_accurate(natively):
 
 
 @pytest.mark.parametrize(
-    ("filters", "geometry", "suits"),
+    ("filters", "geometry", "native"),
     [
         ((3, 3, 63, 200), Geometry(), True),
         ((3, 3, 64, 64), Geometry(), False),
         ((3, 3, 127, 200), Geometry((2, 2)), True),
         ((1, 1, 128, 128), Geometry(), False),
         ((3, 3, 8, 16), Geometry(groups=2), False),
+        ((1, 1, 8, 8), Geometry((2, 2)), True),
+        ((1, 1, 8, 8), Geometry((8, 8)), False),
+        ((3, 3, 8, 8), Geometry(padding=((24, 24), (24, 24)), dilation=(24, 24)), True),
+        ((3, 3, 8, 8), Geometry(padding=((2**30, 2**30),) * 2, dilation=(2**30, 2**30)), False),
+        ((15, 15, 8, 8), Geometry(), False),
     ],
 )
-def test_wide_and_grouped_layers_stay_with_xla(filters, geometry, suits):
-    x = (32, 18, 18, filters[2] * geometry.groups)
-    assert conv_cpu.suits_native(x, filters, (32, 16, 16, filters[3]), geometry) == suits
+def test_wide_grouped_scattered_and_shrinking_layers_stay_with_xla(filters, geometry, native):
+    operands = (
+        jax.ShapeDtypeStruct(shape, "float32")
+        for shape in ((32, 18, 18, filters[2] * geometry.groups), filters)
+    )
+    text = jax.jit(conv.conv2d, static_argnums=2).lower(*operands, geometry).as_text()
+    assert ("@vbtensor_conv2d" in text) == native

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from vbtensor.kernels import recurrent
+from vbtensor.kernels import lstm_native, recurrent
 from vbtensor.kernels.attention import attention
 
 WEIGHTS = np.random.default_rng(0).normal(size=(4, 16)).astype("float32") / 2
@@ -36,7 +36,8 @@ TRANSFORMS = {
 
 @pytest.mark.parametrize("name", TRANSFORMS)
 @pytest.mark.parametrize("op", [attend, recur])
-def test_it_equals_that_of_the_plain_form(op, name):
+def test_it_equals_that_of_the_plain_form(op, name, any_attention, monkeypatch):
+    monkeypatch.setattr(lstm_native, "takes", lambda *_: True)
     x = np.random.default_rng(1).normal(size=(1, 2, 3, 4)).astype("float32")
     programs = [
         jax.jit(TRANSFORMS[name](lambda x, native=native: jnp.sin(op(x, native)).sum()))

@@ -6,7 +6,13 @@ import jax
 import numpy as np
 import pytest
 
-from vbtensor.kernels import recurrent
+from vbtensor.kernels import lstm_native, recurrent
+
+
+@pytest.fixture
+def any_size(monkeypatch):
+    """The kernels must be right even where they are not the fastest."""
+    monkeypatch.setattr(lstm_native, "takes", lambda *_: True)
 
 
 def lstm(gates, lengths, reverse, x, *rest):
@@ -22,7 +28,7 @@ def same_gates(*operands):
     ("batch", "size", "lengths", "reverse"),
     [(1, 1, None, False), (11, 37, np.arange(11) % 6, True), (6, 16, np.arange(6), False)],
 )
-def test_values_and_gradients_agree(batch, size, lengths, reverse, normal, natively, assert_close):
+def test_values_and_gradients_agree(batch, size, lengths, reverse, any_size, normal, natively, assert_close):
     state = (batch, size)
     given = normal((5, batch, 3), (3, 4 * size), (size, 4 * size), (4 * size,), (4 * size,), state, state)
     given[2] /= size**0.5
@@ -39,7 +45,7 @@ def test_values_and_gradients_agree(batch, size, lengths, reverse, normal, nativ
     assert_close(results, expected)
 
 
-def test_the_gates_keep_their_precision_near_zero_and_their_limits(dtype, natively):
+def test_the_gates_keep_their_precision_near_zero_and_their_limits(any_size, dtype, natively):
     z = np.array([0, 1e-20, -1e-4, 0.17, -0.6, 3, -20, 100, -1e30, np.inf, -np.inf, np.nan], dtype)
     zeros, bias = np.zeros((1, len(z)), dtype), np.concatenate([z] * 4)
     weights = np.zeros((1, len(bias)), dtype), np.zeros((len(z), len(bias)), dtype), bias, None
@@ -51,7 +57,7 @@ def test_the_gates_keep_their_precision_near_zero_and_their_limits(dtype, native
     np.testing.assert_allclose([c[0], h[0]], [cell, gate * np.tanh(cell)], rtol=8 * np.finfo(dtype).eps)
 
 
-def test_a_backward_pass_that_overwrites_the_gates_can_run_twice(normal, assert_close):
+def test_a_backward_pass_that_overwrites_the_gates_can_run_twice(any_size, normal, assert_close):
     given = normal((3, 2, 3), (3, 8), (2, 8), (8,), (8,), (2, 2), (2, 2))
 
     @jax.jit
@@ -61,3 +67,30 @@ def test_a_backward_pass_that_overwrites_the_gates_can_run_twice(normal, assert_
 
     first, second = twice(*given)
     assert_close(second, [2 * np.asarray(gradient) for gradient in first])
+
+
+@pytest.mark.parametrize(
+    "changed", [{}, {3: (1,), 4: (1,)}, {4: (8, 32)}, {4: (1, 32)}, {1: (3, 1), 3: (1,)}, {6: (8, 1)}]
+)
+def test_operands_that_need_broadcasting_stay_with_xla(changed):
+    shapes = [(8, 8, 3), (3, 32), (8, 32), (32,), (32,), (8, 8), (8, 8)]
+    x, *rest = (jax.ShapeDtypeStruct(changed.get(i, shape), "float32") for i, shape in enumerate(shapes))
+    assert lstm_native.takes(x, [np.zeros(a.shape, "f") for a in rest[:4]], rest[4:]) == (not changed)
+
+
+def test_a_bias_of_one_number_reaches_every_gate():
+    rng, zeros = np.random.default_rng(0), np.zeros((8, 8), "float32")
+    x, *weights = (rng.standard_normal(shape, "float32") for shape in ((8, 8, 3), (3, 32), (8, 32)))
+    run = jax.jit(
+        lambda bias: lstm(recurrent.lstm_gates, None, False, x, *weights, bias, bias, zeros, zeros)[0]
+    )
+    np.testing.assert_allclose(run(np.ones(1, "f")), run(np.ones(32, "f")), atol=1e-5)
+
+
+def test_a_gpu_gets_one_loop_each_way_and_no_kernel():
+    shapes = [(8, 8, 3), (3, 32), (8, 32), (32,), (32,), (8, 8), (8, 8)]
+    gradient = jax.grad(lambda *operands: lstm(recurrent.lstm_gates, None, False, *operands)[0].sum())
+    traced = jax.jit(gradient).trace(*(jax.ShapeDtypeStruct(shape, "float32") for shape in shapes))
+    cuda = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert cuda.count("stablehlo.while") == 2 and "custom_call" not in cuda
+    assert "@vbtensor_lstm_backward" in traced.lower().as_text()

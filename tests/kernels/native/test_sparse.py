@@ -54,3 +54,9 @@ def test_indices_swapped_in_through_the_pytree_never_leave_their_arrays(index, n
     left, right = normal((1, 50), (37, 8))
     assert np.isfinite(jax.jit(sparse.dense_sparse)(left, values, pattern._replace(own=wild))).all()
     assert np.isfinite(jax.jit(sparse.sparse_dense)(values, right, pattern._replace(own=wild))).all()
+
+
+def test_a_row_of_a_million_entries_stays_accurate(natively):
+    pattern, values = build_pattern(np.array([0, 10**6]), np.zeros(10**6), 2), np.full(10**6, 0.1, "float32")
+    result = natively("sparse_dense", sparse.sparse_dense, values, np.ones((2, 2), "float32"), pattern)
+    np.testing.assert_allclose(result, [[1e5, 1e5]], rtol=5e-5)

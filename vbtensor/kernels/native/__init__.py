@@ -71,7 +71,7 @@ def _library(source: str, dtype: str) -> ctypes.CDLL | None:
 def _load(source: str, dtype: str) -> ctypes.CDLL | None:
     try:
         return build.compiler() and build.library(source, dtype)  # type: ignore[return-value]
-    except OSError as error:
+    except (OSError, ValueError) as error:  # the second from a CXX that cannot be parsed
         warnings.warn(
             f"vbtensor could not build its native {source} kernels, and runs XLA's slower code instead. Set "
             f"CXX to a compiler for C++17, or call vb.use_native_kernels(False). {error}",

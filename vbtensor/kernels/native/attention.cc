@@ -47,7 +47,7 @@ struct Head {
 
   void softmax(real* row, Index visible, Index seen) const {
     const Index end = whole_vectors(visible);
-    Vector peaks = splat(-kInfinity), totals = {}, place;
+    Vector peaks = splat(-kInfinity), place;
     for (Index i = 0; i < kLanes; ++i) place[i] = i;
     for (Index i = 0; i < end; i += kLanes) {
       Vector scores = place < real(visible - i) ? load(row + i) * scale : splat(-kInfinity);
@@ -56,12 +56,8 @@ struct Head {
     }
     real peak = std::numeric_limits<real>::lowest();  // not -inf: a query that sees nothing gets zeros
     for (Index i = 0; i < kLanes; ++i) peak = max(peak, real(peaks[i]));
-    for (Index i = 0; i < end; i += kLanes) {
-      Vector weights = exp(load(row + i) - peak);
-      store(row + i, weights);
-      totals += weights;
-    }
-    real total = sum(totals), inverse = total == 0 ? 1 : 1 / total;
+    for (Index i = 0; i < end; i += kLanes) store(row + i, exp(load(row + i) - peak));
+    real total = sum(end, [=](Index i) { return load(row + i); }), inverse = total == 0 ? 1 : 1 / total;
     for (Index i = 0; i < seen; i += kLanes) store(row + i, i < end ? load(row + i) * inverse : Vector{});
   }
 };
@@ -110,9 +106,7 @@ KERNEL(attention_backward) {
         const real* p = weights + i * h.pitch;
         real* d = d_scores + i * h.pitch;
         std::fill(d + h.visible(first + i), d + whole_vectors(seen), 0);
-        Vector products = {};
-        for (Index j = 0; j < seen; j += kLanes) products += load(p + j) * load(d + j);
-        real mean = sum(products);
+        real mean = sum(seen, [=](Index j) { return load(p + j) * load(d + j); });
         for (Index j = 0; j < seen; j += kLanes) store(d + j, load(p + j) * (load(d + j) - mean) * h.scale);
       }
       queries.fill(q, h.rows.data(), 1, count);

@@ -1,5 +1,6 @@
 """Compiling one C++ file of this folder for this CPU, once: the library is kept in the user's cache."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
@@ -39,20 +40,26 @@ def library(source: str, dtype: str) -> ctypes.CDLL:
     # The macros name the compiler's version and the CPU's instructions, since machines may share a home.
     inputs = _macros(FLAGS), " ".join(flags[:-1]).encode(), *(file.read_bytes() for file in files)
     name = f"{source}-{dtype}-{hashlib.sha256(b'.'.join(inputs)).hexdigest()[:20]}.so"
-    try:
-        kept = cache_folder() / "native" / name
-        if _is_whole(kept):
+    unusable = contextlib.suppress(
+        OSError, RuntimeError
+    )  # no home, or one that cannot be written or run from
+    with unusable:
+        if _is_whole(kept := cache_folder() / "native" / name):
             return ctypes.CDLL(str(kept))
-        kept.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        workshop = tempfile.TemporaryDirectory(dir=kept.parent)
-    except (OSError, RuntimeError):  # no home, or one that cannot be written to or run from
-        kept, workshop = None, tempfile.TemporaryDirectory()
-    with workshop as folder:
+    with tempfile.TemporaryDirectory() as folder:
         built = Path(folder, name)
         _run(*flags, "-shared", "-fPIC", str(files[0]), "-o", str(built))
-        code = built.read_bytes()
-        built.write_bytes(code + hashlib.sha256(code).digest())
-        return ctypes.CDLL(str(built.replace(kept) if kept else built))
+        with unusable:
+            return ctypes.CDLL(str(_keep(built.read_bytes(), cache_folder() / "native" / name)))
+        return ctypes.CDLL(str(built))
+
+
+def _keep(code: bytes, path: Path) -> Path:
+    """In one move, since another process may be building or running the same library."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        Path(folder, path.name).write_bytes(code + hashlib.sha256(code).digest())
+        return Path(folder, path.name).replace(path)
 
 
 def _is_whole(path: Path) -> bool:

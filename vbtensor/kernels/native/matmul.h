@@ -128,6 +128,9 @@ inline void multiply(Left a, const Right& b, Target c, Index rows, Index depth, 
                                                               multiply_panel<3>, multiply_panel<kPanel>};
   for (Index panel = 0; panel < b.panels() && b.first_column(panel) < skip; ++panel) {
     Target part = {c.data + b.first_column(panel), c.rows};
-    by_width[b.vectors(panel) - 1](a, b.data(panel), part, rows, depth, b.columns(panel), add);
+    for (Index k = 0; k == 0 || k < depth; k += kLongestSum)
+      by_width[b.vectors(panel) - 1]({a.data, a.rows, a.columns + k},
+                                     b.data(panel) + k * b.vectors(panel) * kLanes, part, rows,
+                                     min(kLongestSum, depth - k), b.columns(panel), add || k);
   }
 }

@@ -24,6 +24,9 @@ constexpr bool kDouble = sizeof(real) == 8;
 constexpr Index kLanes = VECTOR_BYTES / sizeof(real);
 constexpr real kInfinity = std::numeric_limits<real>::infinity();
 
+// A longer sum is added up in parts, or its rounding error would grow with its length.
+constexpr Index kLongestSum = 384;
+
 using Integer = std::conditional_t<kDouble, std::int64_t, std::int32_t>;
 typedef real Vector __attribute__((vector_size(VECTOR_BYTES)));
 typedef Integer Integers __attribute__((vector_size(VECTOR_BYTES)));
@@ -61,12 +64,20 @@ INLINE void for_vectors(Index count, const Body& body) {
   if (i < count) body(i, count - i);
 }
 
-INLINE real sum(Vector v) {
+// The sum of the vectors `term(i)`, for i = 0, kLanes and so on below `count`.
+template <typename Term>
+INLINE real sum(Index count, const Term& term) {
+  double total = 0;
+  for (Index first = 0; first < count; first += kLongestSum) {
+    Vector part = {};
+    for (Index i = first; i < min(count, first + kLongestSum); i += kLanes) part += term(i);
 #pragma GCC unroll 4
-  for (Index half = kLanes / 2; half; half /= 2)
+    for (Index half = kLanes / 2; half; half /= 2)
 #pragma GCC unroll 8
-    for (Index i = 0; i < half; ++i) v[i] += v[i + half];
-  return v[0];
+      for (Index i = 0; i < half; ++i) part[i] += part[i + half];
+    total += part[0];
+  }
+  return total;
 }
 
 INLINE Vector sqrt(Vector v) {

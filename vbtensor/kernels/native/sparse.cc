@@ -27,18 +27,22 @@ template <int kVectors>
 INLINE void sum_row(const Csr& csr, Index begin, Index end, const real* dense, Index width, Index size,
                     real* out, Index lanes) {
   constexpr Index kAhead = 12;
-  Vector sums[kVectors] = {};
-  for (Index entry = begin; entry < end; ++entry) {
-    const real* ahead = dense + csr.column(min<Index>(entry + kAhead, csr.entries - 1)) * width;
-    Index row = csr.column(entry) * width;
+  if (kVectors > 1) lanes = kLanes;
+  for (Index first = begin; first == begin || first < end; first += kLongestSum) {
+    Vector sums[kVectors] = {};
+    for (Index entry = first; entry < min(end, first + kLongestSum); ++entry) {
+      const real* ahead = dense + csr.column(min<Index>(entry + kAhead, csr.entries - 1)) * width;
+      Index row = csr.column(entry) * width;
 #pragma GCC unroll 8
-    for (int j = 0; j < kVectors; ++j) {
-      if (j * VECTOR_BYTES % 64 == 0) __builtin_prefetch(ahead + j * kLanes);
-      sums[j] += csr.values[entry] * load(dense + row + j * kLanes, kVectors > 1 ? kLanes : size - row);
+      for (int j = 0; j < kVectors; ++j) {
+        if (j * VECTOR_BYTES % 64 == 0) __builtin_prefetch(ahead + j * kLanes);
+        sums[j] += csr.values[entry] * load(dense + row + j * kLanes, kVectors > 1 ? kLanes : size - row);
+      }
     }
-  }
 #pragma GCC unroll 8
-  for (int j = 0; j < kVectors; ++j) store(out + j * kLanes, sums[j], kVectors > 1 ? kLanes : lanes);
+    for (int j = 0; j < kVectors; ++j)
+      store(out + j * kLanes, first == begin ? sums[j] : sums[j] + load(out + j * kLanes, lanes), lanes);
+  }
 }
 
 // Bit i says whether inputs[i] is not zero, for up to 32 inputs.
