@@ -33,6 +33,6 @@ def test_each_convolution_is_xlas_own_and_no_cpu_loop_remains(make):
     assert (
         cuda.count("stablehlo.dot_general")
         == 3
-        < cpu.count("stablehlo.dot_general") + cpu.count("@vbtensor_conv")
+        < cpu.count("stablehlo.dot_general") + cpu.count("conv2d_float32")
     )
     assert cuda.count("stablehlo.convolution") >= 3 * len(shapes) - 1

@@ -4,9 +4,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from . import elementwise
+from . import elementwise, native
+from .fused import define_fused
 from .precision import rounded_once
 from .reductions import below_peak, log_softmax
 
@@ -52,6 +53,37 @@ def _label_losses_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return _label_losses(*primals), (_label_terms(*primals)[1] * tangents[0]).sum(-1)
 
 
+def _native_backward(logits: Array, *by_row: Array) -> list[Array]:
+    gradient = native.call("cross_entropy", "cross_entropy_backward", logits, logits, *by_row)
+    return [gradient, *map(jnp.zeros_like, by_row[:2])]
+
+
+_native_losses = define_fused(
+    "cross_entropy",
+    lambda logits, labels, counted: [
+        jnp.where(counted != 0, _label_losses(logits, labels.astype(jnp.int32), counted != 0), 0)
+    ],
+    lambda *arrays: native.call("cross_entropy", "cross_entropy", [arrays[1]], *arrays),
+    _native_backward,
+    inputs=3,
+)
+
+
+def _row_losses(logits: Array, labels: Array, counted: Array) -> Array:
+    """With many classes the C++ wins, as it works on each row while that is in the cache."""
+    *rows, classes = logits.shape
+    many = isinstance(classes, int) and 1024 <= classes < 2**24  # labels must be exact as floats
+    if not (many and labels.shape == tuple(rows) and native.has("cross_entropy", logits)):
+        return _label_losses(logits, labels, counted)
+
+    def in_cpp(logits: Array, *by_row: Array) -> Array:
+        labels, counted = (array.astype(logits.dtype).ravel() for array in by_row)
+        losses: Array = _native_losses(logits.reshape(-1, classes), labels.clip(-1, classes), counted)[0]
+        return losses.reshape(rows)
+
+    return lax.platform_dependent(logits, labels, counted, cpu=in_cpp, default=_label_losses)  # type: ignore[no-any-return]
+
+
 def cross_entropy(
     logits: Array, labels: Array, weight: Array | None, smoothing: Any, *, ignore_index: int, reduction: str
 ) -> Array:
@@ -62,7 +94,7 @@ def cross_entropy(
     logits = logits.astype(jnp.promote_types(dtype, jnp.float32))
     labels = jnp.where(counted, labels, 0)
     scale = jnp.where(counted, 1 if weight is None else weight[labels], 0).astype(logits.dtype)
-    losses = -_weighted(scale, -jnp.where(counted, _label_losses(logits, labels, counted), 0))
+    losses = -_weighted(scale, -jnp.where(counted, _row_losses(logits, labels, counted), 0))
     if smoothing is not None:
         logits = jnp.where(counted[..., None], logits, 0)
         each = jnp.asarray(1 if weight is None else weight, logits.dtype)

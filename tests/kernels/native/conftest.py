@@ -44,11 +44,11 @@ def natively():
 
 @pytest.fixture
 def assert_close(dtype):
-    def check(results, expected):
+    def check(results, expected, float32=3e-6):
         for actual, wanted in zip(jax.tree.leaves(results), jax.tree.leaves(expected), strict=True):
             assert (actual.dtype, actual.shape) == (dtype, wanted.shape)
             largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-            bound = (3e-6 if dtype == "float32" else 1e-13) * largest
+            bound = (float32 if dtype == "float32" else 1e-13) * largest
             np.testing.assert_allclose(actual, wanted, rtol=0, atol=bound)
 
     return check

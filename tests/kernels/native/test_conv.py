@@ -1,5 +1,7 @@
 """The C++ convolution against the definition in NumPy."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -26,7 +28,7 @@ LAYERS = {
 @pytest.fixture
 def any_layer(monkeypatch):
     """The kernels must be right even where they are not the fastest."""
-    monkeypatch.setattr(conv_native, "suits", lambda *_: True)
+    monkeypatch.setattr(conv_native, "choose", lambda *_: "conv")
 
 
 def random_layer(seed):
@@ -87,6 +89,36 @@ def test_a_bad_pixel_reaches_only_the_results_that_read_it(value, normal, native
     assert_close(natively(KERNELS, all_three(geometry), x, filters, cotangent), expected)
 
 
+@pytest.mark.parametrize(
+    ("x_shape", "outputs", "padding"),
+    [
+        ((7, 14, 14, 32), 64, SAME),
+        ((1, 17, 30, 19), 37, ((0, 0), (0, 0))),
+        ((90, 9, 11, 17), 16, ((2, 0), (4, 3))),
+        ((3, 13, 12, 128), 127, ((-1, 1), (1, -2))),
+    ],
+)
+def test_winograd_follows_the_definition(x_shape, outputs, padding, normal, natively, assert_close):
+    geometry, (x, filters) = Geometry(padding=padding), normal(x_shape, (3, 3, x_shape[3], outputs))
+    cotangent, expected = by_definition(x, filters, geometry, normal)
+    results = natively(
+        KERNELS.replace("conv2d", "winograd_conv2d"), all_three(geometry), x, filters, cotangent
+    )
+    assert_close(results, expected, float32=3e-5)  # as for Winograd in XLA
+
+
+def test_winograd_spreads_nan_no_further_than_the_tiles_that_read_it(normal, natively):
+    x, filters = normal((3, 14, 14, 16), (3, 3, 16, 16))
+    x[1, 7, 5, 0] = np.nan
+    y = natively(
+        "winograd_conv2d", lambda *operands: conv.conv2d(*operands, Geometry(padding=SAME)), x, filters
+    )
+    images, rows, columns, _ = np.nonzero(np.isnan(y))
+    assert set(images) == {1}
+    assert {6, 7, 8} <= set(rows) <= set(range(4, 12))
+    assert {4, 5, 6} <= set(columns) <= set(range(4, 8))
+
+
 def test_a_filter_gradient_over_a_million_pixels_stays_accurate(natively):
     x = np.full((1, 1, 2**20, 1), 0.1, "float32")
     total = natively(
@@ -96,24 +128,27 @@ def test_a_filter_gradient_over_a_million_pixels_stays_accurate(natively):
 
 
 @pytest.mark.parametrize(
-    ("filters", "geometry", "native"),
+    ("filters", "geometry", "kernel"),
     [
-        ((3, 3, 63, 200), Geometry(), True),
-        ((3, 3, 64, 64), Geometry(), False),
-        ((3, 3, 127, 200), Geometry((2, 2)), True),
-        ((1, 1, 128, 128), Geometry(), False),
-        ((3, 3, 8, 16), Geometry(groups=2), False),
-        ((1, 1, 8, 8), Geometry((2, 2)), True),
-        ((1, 1, 8, 8), Geometry((8, 8)), False),
-        ((3, 3, 8, 8), Geometry(padding=((24, 24), (24, 24)), dilation=(24, 24)), True),
-        ((3, 3, 8, 8), Geometry(padding=((2**30, 2**30),) * 2, dilation=(2**30, 2**30)), False),
-        ((15, 15, 8, 8), Geometry(), False),
+        ((3, 3, 16, 1024), Geometry(), "winograd_conv2d"),
+        ((3, 3, 15, 64), Geometry(), "conv2d"),
+        ((5, 5, 63, 200), Geometry(), "conv2d"),
+        ((5, 5, 64, 64), Geometry(), None),
+        ((3, 3, 128, 129), Geometry(), None),
+        ((3, 3, 127, 200), Geometry((2, 2)), "conv2d"),
+        ((1, 1, 128, 128), Geometry(), None),
+        ((3, 3, 8, 16), Geometry(groups=2), None),
+        ((1, 1, 8, 8), Geometry((2, 2)), "conv2d"),
+        ((1, 1, 8, 8), Geometry((8, 8)), None),
+        ((3, 3, 8, 8), Geometry(padding=((24, 24), (24, 24)), dilation=(24, 24)), "conv2d"),
+        ((3, 3, 8, 8), Geometry(padding=((2**30, 2**30),) * 2, dilation=(2**30, 2**30)), None),
+        ((15, 15, 8, 8), Geometry(), None),
     ],
 )
-def test_wide_grouped_scattered_and_shrinking_layers_stay_with_xla(filters, geometry, native):
+def test_which_layers_get_which_kernel(filters, geometry, kernel):
     operands = (
         jax.ShapeDtypeStruct(shape, "float32")
         for shape in ((32, 18, 18, filters[2] * geometry.groups), filters)
     )
     text = jax.jit(conv.conv2d, static_argnums=2).lower(*operands, geometry).as_text()
-    assert ("@vbtensor_conv2d" in text) == native
+    assert re.findall(r"@vbtensor_(\w+)_float32", text) == ([kernel] if kernel else [])

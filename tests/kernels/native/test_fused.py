@@ -7,6 +7,7 @@ import pytest
 
 from vbtensor.kernels import lstm_native, recurrent
 from vbtensor.kernels.attention import attention
+from vbtensor.kernels.losses import cross_entropy
 
 WEIGHTS = np.random.default_rng(0).normal(size=(4, 16)).astype("float32") / 2
 
@@ -23,6 +24,13 @@ def recur(x, native):
     )[0]
 
 
+def classify(x, native):
+    logits, labels = x[0, 0] @ np.resize(WEIGHTS, (4, 1025)), np.array([3, 1024, 0], "int32")
+    if native:
+        return cross_entropy(logits, labels, None, None, ignore_index=-100, reduction="none")
+    return -jax.nn.log_softmax(logits)[np.arange(3), labels]
+
+
 TRANSFORMS = {
     "forward mode": lambda f: lambda x: jax.jvp(f, (x,), (jnp.cos(x),))[1],
     "reverse over reverse": lambda f: jax.grad(lambda x: jnp.sin(jax.grad(f)(x)).sum()),
@@ -35,7 +43,7 @@ TRANSFORMS = {
 
 
 @pytest.mark.parametrize("name", TRANSFORMS)
-@pytest.mark.parametrize("op", [attend, recur])
+@pytest.mark.parametrize("op", [attend, recur, classify])
 def test_it_equals_that_of_the_plain_form(op, name, any_attention, monkeypatch):
     monkeypatch.setattr(lstm_native, "takes", lambda *_: True)
     x = np.random.default_rng(1).normal(size=(1, 2, 3, 4)).astype("float32")

@@ -1,0 +1,186 @@
+// A 3 x 3 convolution of stride 1 and its two adjoints, by Winograd's tiles of 4 x 4 outputs:
+// conv_winograd.py has the method. Here a few tiles at a time go through both transforms and the products
+// while in the cache.
+//
+// The options are those of conv.cc. Both sides need a vector of channels or more.
+#include <deque>
+
+#include "matmul.h"
+
+namespace {
+
+constexpr int kCells = 36;
+constexpr Index kChunk = 24;  // tiles
+
+constexpr real kA[6][4] = {{1, 0, 0, 0}, {1, 1, 1, 1},   {1, -1, 1, -1},
+                           {1, 2, 4, 8}, {1, -2, 4, -8}, {0, 0, 0, 1}};
+constexpr real kG[6][3] = {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4},
+                           {1, 2, 4}, {1, -2, 4},   {0, 0, 24}};  // times 24
+constexpr real kB[6][6] = {{4, 0, -5, 0, 1, 0},  {0, -4, -4, 1, 1, 0}, {0, 4, -4, -1, 1, 0},
+                           {0, -2, -1, 2, 1, 0}, {0, 2, -1, -2, 1, 0}, {0, 4, 0, -5, 0, 1}};
+
+// to = M @ from @ M.T, for each channel. A square of cells is an array of pointers to their channels.
+template <const auto& kMatrix, bool kTransposed>
+void transform(real* const* from, real* const* to, Index channels) {
+  constexpr int kShort = std::size(kMatrix[0]), kIn = kTransposed ? 6 : kShort,
+                kOut = kTransposed ? kShort : 6;
+  auto mix = [](int row, const Vector* parts) __attribute__((always_inline)) {
+    Vector total = -Vector{};  // unlike +0, the compiler may leave this out of a sum
+#pragma GCC unroll 6
+    for (int i = 0; i < kIn; ++i)
+      if (real weight = kTransposed ? kMatrix[i][row] : kMatrix[row][i]) total += weight * parts[i];
+    return total;
+  };
+  for (Index next = 0; next < channels; next += kLanes) {
+    Index c = min(next, channels - kLanes);  // the last vector may overlap the one before
+    Vector line[kIn], half[kOut][kIn];
+    for (int j = 0; j < kIn; ++j) {
+#pragma GCC unroll 6
+      for (int i = 0; i < kIn; ++i) line[i] = load(from[i * kIn + j] + c);
+#pragma GCC unroll 6
+      for (int i = 0; i < kOut; ++i) half[i][j] = mix(i, line);
+    }
+    for (int i = 0; i < kOut; ++i) {
+#pragma GCC unroll 6
+      for (int j = 0; j < kIn; ++j) line[j] = half[i][j];
+#pragma GCC unroll 6
+      for (int j = 0; j < kOut; ++j)
+        store(to[i * kOut + j] + c, mix(j, line) * real(kShort == 3 ? 1.0 / 576 : 1));
+    }
+  }
+}
+
+struct Square {
+  real* cells[kCells];
+
+  Square() = default;
+  Square(real* first, Index step) {
+    for (int i = 0; i < kCells; ++i) cells[i] = first + i * step;
+  }
+  operator real* const*() const { return cells; }
+};
+
+// `count` transformed squares, as (count, cells, channels).
+struct Transformed {
+  Index channels;
+  Offsets rows;
+  Scratch data;
+
+  Transformed(Index count, Index channels)
+      : channels(channels),
+        rows(steps(count, kCells * channels + 16)),
+        data(count * (kCells * channels + 16)) {}
+  Square operator[](Index i) const { return {data + rows[i], channels}; }
+  real* cell(int i) const { return data + i * channels; }
+};
+
+// The squares of images that belong to each tile of `outputs`. What lies outside reads as 0, or is dropped.
+class Tiles {
+ public:
+  Tiles(Array images, Array outputs, int side, Index top, Index left)
+      : images_(images),
+        side_(side),
+        top_(top),
+        left_(left),
+        down_(divide_up(outputs.shape(1), 4)),
+        across_(divide_up(outputs.shape(2), 4)),
+        outside_(images.shape(3)) {}
+
+  Index count() const { return images_.shape(0) * down_ * across_; }
+  Square operator[](Index tile) {
+    Index height = images_.shape(1), width = images_.shape(2), channels = images_.shape(3);
+    Index top = tile / across_ % down_ * 4 - top_, left = tile % across_ * 4 - left_;
+    real* image = images_.data() + tile / across_ / down_ * height * width * channels;
+    Square square;
+    real** cell = square.cells;
+    for (Index y = top; y < top + side_; ++y)
+      for (Index x = left; x < left + side_; ++x)
+        *cell++ = 0 <= y && y < height && 0 <= x && x < width ? image + (y * width + x) * channels
+                                                              : outside_.data();
+    return square;
+  }
+
+ private:
+  Array images_;
+  Index side_, top_, left_, down_, across_;
+  std::vector<real> outside_;
+};
+
+// The adjoint in the images is the same correlation, with the filters flipped and transposed.
+void correlate(const Call& call, bool adjoint) {
+  Array x = call.operand(0), filters = call.operand(1), y = call.result(0);
+  const Index inputs = x.shape(3), outputs = y.shape(3), width = filters.shape(3), tap = inputs * outputs;
+  const Index top = adjoint ? 2 - call.option(2) : call.option(2),
+              left = adjoint ? 2 - call.option(3) : call.option(3);
+  const Offsets along = steps(inputs, 1);
+  Transformed by_row(filters.shape(2), width);
+  call.parallel(filters.shape(2), 4096 / width, [&](Index begin, Index end) {
+    for (Index row = begin; row < end; ++row) {
+      Square taps;
+      for (int i = 0; i < 9; ++i) taps.cells[i] = filters.data() + (adjoint ? 8 - i : i) * tap + row * width;
+      transform<kG, false>(taps, by_row[row], width);
+    }
+  });
+  std::deque<Right> weights;
+  for (int i = 0; i < kCells; ++i) weights.emplace_back(inputs, outputs);
+  call.parallel(kCells, (1 << 16) / tap, [&](Index begin, Index end) {
+    for (Index i = begin; i < end; ++i)
+      weights[i].fill(by_row.cell(i), (adjoint ? along : by_row.rows).data(), adjoint ? by_row.rows[1] : 1,
+                      inputs);
+  });
+
+  call.parallel(Tiles(y, y, 4, 0, 0).count(), kChunk, [&](Index begin, Index end) {
+    Tiles sources(x, y, 6, top, left), targets(y, y, 4, 0, 0);
+    Transformed in(kChunk, inputs), out(kChunk, outputs);
+    for (Index t = begin; t < end; ++t) transform<kB, false>(sources[t], in[t - begin], inputs);
+    for (int i = 0; i < kCells; ++i)
+      multiply({in.cell(i), in.rows.data(), along.data()}, weights[i], {out.cell(i), out.rows.data()},
+               end - begin, inputs);
+    for (Index t = begin; t < end; ++t) transform<kA, true>(out[t - begin], targets[t], outputs);
+  });
+}
+
+}  // namespace
+
+KERNEL(winograd_conv2d) { correlate(call, false); }
+
+KERNEL(winograd_conv2d_backward_input) { correlate(call, true); }
+
+// Each share of the tiles has a total of its own. The shares depend on the shapes alone.
+KERNEL(winograd_conv2d_backward_filter) {
+  Array grad = call.operand(0), x = call.operand(1), filters = call.result(0);
+  const Index inputs = x.shape(3), outputs = grad.shape(3), count = Tiles(grad, grad, 4, 0, 0).count();
+  const Index chunk = 2 * kChunk,
+              shares = min<Index>(2 * divide_up(count, 8 * chunk), inputs * outputs > 64 * 64 ? 8 : 16),
+              share = divide_up(count, shares);
+  const Offsets along = steps(inputs, 1);
+  std::deque<Transformed> totals;
+  for (Index first = 0; first < count; first += share) totals.emplace_back(inputs, outputs);
+  call.parallel(count, share, [&](Index begin, Index end) {
+    Tiles images(x, grad, 6, call.option(2), call.option(3)), grads(grad, grad, 4, 0, 0);
+    Transformed in(chunk, inputs), out(chunk, outputs);
+    Right packed(chunk, outputs);
+    const Transformed& total = totals[begin / share];
+    for (Index first = begin; first < end; first += chunk) {
+      Index size = min(chunk, end - first);
+      for (Index t = 0; t < size; ++t) {
+        transform<kB, false>(images[first + t], in[t], inputs);
+        transform<kA, false>(grads[first + t], out[t], outputs);
+      }
+      for (int i = 0; i < kCells; ++i) {
+        packed.fill(out.cell(i), out.rows.data(), 1, size);
+        multiply({in.cell(i), along.data(), in.rows.data()}, packed, {total.cell(i), total.rows.data()},
+                 inputs, size, first > begin);
+      }
+    }
+  });
+  call.parallel(inputs, 1024 / outputs, [&](Index begin, Index end) {
+    for (Index row = begin; row < end; ++row) {
+      Square sums = totals[0][row], taps;
+      for (std::size_t i = 1; i < totals.size(); ++i)
+        add_rows(totals[i][row].cells[0], 1, kCells * outputs, sums.cells[0]);
+      for (int i = 0; i < 9; ++i) taps.cells[i] = filters.data() + (i * inputs + row) * outputs;
+      transform<kG, true>(sums, taps, outputs);
+    }
+  });
+}
