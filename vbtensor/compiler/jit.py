@@ -150,10 +150,13 @@ class Compiled(Generic[P, R]):
 
     def report(self) -> Report:
         """The compile time, FLOPs and peak memory of the program that ran last."""
-        compiled = self._latest().lower().compile()
+        lowered = self._latest().lower()
+        compiled = lowered.compile()
         memory = compiled.memory_analysis()
         held = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
-        flops = (compiled.cost_analysis() or {}).get("flops", 0.0)
+        # XLA cannot see into a native kernel, so it counts the plain forms that stand in for them on a GPU.
+        counted = self._latest().lower("cuda") if "@vbtensor_" in lowered.as_text() else compiled
+        flops = (counted.cost_analysis() or {}).get("flops", 0.0)
         return Report(self._latest().compile_seconds, flops, held + memory.temp_size_in_bytes)
 
     def as_text(self, platform: str | None = None) -> str:

@@ -97,3 +97,10 @@ def test_an_export_needs_no_kernel_of_ours():
 
 def test_a_split_sum_rounds_the_same_way_on_any_number_of_threads():
     assert run(GRADIENTS, "1").stdout == run(GRADIENTS, "64").stdout
+
+
+def test_a_report_counts_the_work_of_native_kernels():
+    convolve = vb.jit(lambda x, filters: vb.conv2d(x, filters))
+    convolve(vb.ones(2, 10, 10, 3), vb.ones(3, 3, 3, 5))
+    assert "@vbtensor_conv2d" in convolve.as_text()
+    assert convolve.report().flops == 2 * (2 * 8 * 8 * 5) * (3 * 3 * 3)
