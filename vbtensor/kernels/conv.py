@@ -11,7 +11,7 @@ from jax.interpreters import ad
 
 from . import conv_cpu, conv_native, conv_xla
 from .conv_xla import Geometry, Shape
-from .primitive import define, define_adjoints
+from .primitive import define, define_adjoints, partitioned
 
 __all__ = [
     "Geometry",
@@ -25,6 +25,8 @@ __all__ = [
 
 def conv2d(x: jax.Array, filters: jax.Array, geometry: Geometry) -> jax.Array:
     """Cross-correlate `x` with `filters`, reading zeros outside the image."""
+    if partitioned(x, filters):
+        return conv_xla.forward(x, filters, geometry=geometry)
     y: jax.Array = _forward.bind(x, filters, geometry=geometry)
     return y
 
@@ -33,6 +35,8 @@ def conv2d_backward_input(
     grad_output: jax.Array, filters: jax.Array, input_shape: Shape, geometry: Geometry
 ) -> jax.Array:
     """The gradient of `conv2d` for its images."""
+    if partitioned(grad_output, filters):
+        return conv_xla.backward_input(grad_output, filters, shape=input_shape, geometry=geometry)
     grad: jax.Array = _backward_input.bind(grad_output, filters, shape=tuple(input_shape), geometry=geometry)
     return grad
 
@@ -41,6 +45,8 @@ def conv2d_backward_filter(
     grad_output: jax.Array, x: jax.Array, filter_shape: Shape, geometry: Geometry
 ) -> jax.Array:
     """The gradient of `conv2d` for its filters, summed over the batch."""
+    if partitioned(grad_output, x):
+        return conv_xla.backward_filter(grad_output, x, shape=filter_shape, geometry=geometry)
     grad: jax.Array = _backward_filter.bind(grad_output, x, shape=tuple(filter_shape), geometry=geometry)
     return grad
 

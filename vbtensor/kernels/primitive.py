@@ -65,6 +65,15 @@ def define(
     return primitive
 
 
+def partitioned(*arrays: Any) -> bool:
+    """Whether any is typed by a mesh, as under `jax.shard_map` or with explicit sharding.
+
+    JAX must then see the plain form: it alone sums the gradient of an operand that the devices share.
+    """
+    meshes = (jax.typeof(array).sharding.mesh for array in arrays if isinstance(array, jax.Array))
+    return any(mesh.manual_axes or mesh.explicit_axes for mesh in meshes)
+
+
 def define_adjoints(primitive: Primitive, first: Form, second: Form | None = None) -> None:
     """Make a two-operand primitive, linear in each operand that is given an adjoint, differentiable.
 

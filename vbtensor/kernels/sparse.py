@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax.interpreters import ad
 
 from . import sparse_cpu, sparse_native, sparse_xla
-from .primitive import define
+from .primitive import define, partitioned
 from .sparse_pattern import Pattern
 
 Product = Callable[[jax.Array, jax.Array, Pattern], jax.Array]
@@ -82,6 +82,8 @@ def _bilinear(
         return results
 
     def product(a: jax.Array, b: jax.Array, pattern: Pattern) -> jax.Array:
+        if partitioned(a, b):
+            return plain(a, b, pattern)
         leaves, tree = jax.tree.flatten(pattern)
         result: jax.Array = primitive.bind(a, b, *leaves, tree=tree)
         return result

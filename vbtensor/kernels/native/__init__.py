@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..primitive import partitioned
 from . import build
 
 enabled = True
@@ -39,6 +40,7 @@ def has(source: str, *arrays: Any) -> bool:
         enabled
         and dtype in (np.float32, np.float64)
         and all(a.dtype == dtype and all(isinstance(n, int) and n > 0 for n in a.shape) for a in arrays)
+        and not partitioned(*arrays)
         and jax.default_backend() == "cpu"
         and _library(source, dtype.name) is not None
     )
