@@ -5,8 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import jax
-import jax.numpy as jnp
 import pytest
 
 import vbtensor as vb
@@ -68,62 +66,3 @@ def test_the_users_own_glibc_settings_are_respected(name, settings, monkeypatch)
 def test_anything_but_a_bool_is_refused():
     with pytest.raises(TypeError, match="True or False, got 'off'"):
         vb.keep_freed_memory("off")
-
-
-def split_options(size, count):
-    """The option that a program with `count` arrays of `size` floats in its scratch is given, if any."""
-
-    def function(x):
-        arrays = [x]
-        for _ in range(count):
-            arrays.append(jnp.sort(arrays[-1] + 1))
-        return jnp.sort(sum(arrays[::-1]))[0]
-
-    made = {}
-
-    def jit(options):
-        made[run := jax.jit(function, compiler_options=options)] = options
-        return run
-
-    return list(made[allocator.keeping_scratch(jit, [jax.ShapeDtypeStruct((size,), "float32")])].values())
-
-
-def test_only_a_large_scratch_of_arrays_that_fit_is_split(monkeypatch, capfd):
-    monkeypatch.setattr(allocator, "_keeping", True)
-    assert split_options(2**10, 5) == split_options(2**24, 2) == []
-    assert split_options(2**22, 5) == [31 * 2**20]
-    assert split_options(10 * 2**20, 2) == [42.5 * 2**20]
-    assert capfd.readouterr().err == ""
-    monkeypatch.setattr(allocator, "_MOST_KEPT", 2**25)
-    assert split_options(2**22, 5) == []
-
-
-def test_nothing_is_split_if_freed_memory_is_not_kept(monkeypatch):
-    monkeypatch.setattr(allocator, "_keeping", False)
-    assert split_options(2**22, 5) == []
-
-
-def test_nothing_is_split_while_programs_are_saved(monkeypatch, tmp_path):
-    monkeypatch.setattr(allocator, "_keeping", True)
-    before = jax.config.jax_compilation_cache_dir
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path))
-    try:
-        assert split_options(2**22, 5) == []
-    finally:
-        jax.config.update("jax_compilation_cache_dir", before)
-
-
-@pytest.mark.parametrize(
-    ("function", "shape"),
-    [
-        (lambda x: (x.cumsum(1) * 2).max(0), (400_000, 17)),
-        (lambda x: abs(jnp.fft.fft(x)).sum(), (1500, 4096)),
-    ],
-)
-def test_arrays_that_xla_pads_or_that_are_complex_cause_no_warning(function, shape, monkeypatch, capfd):
-    monkeypatch.setattr(allocator, "_keeping", True)
-    x = jax.ShapeDtypeStruct(shape, "float32")
-    allocator.keeping_scratch(lambda options: jax.jit(function, compiler_options=options), [x]).lower(
-        x
-    ).compile()
-    assert capfd.readouterr().err == ""

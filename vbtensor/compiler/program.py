@@ -16,10 +16,9 @@ from ..core.devices import explain_mismatch
 from ..core.dtypes import FLOATS
 from ..core.tape import COMPILED
 from ..core.variable import Variable
-from .allocator import keeping_scratch
 from .guards import set_attribute
 from .mesh import DataParallel
-from .runtime import COMPILER_OPTIONS
+from .options import ALWAYS, Options, tuned
 from .step import Call, Plan, sharing
 
 
@@ -48,8 +47,8 @@ class Program:
         function.__name__ = name
         placement = mesh.replicated if mesh else plan.device and jax.device_put(0, plan.device).sharding
         options: dict[str, Any] = {"out_shardings": placement} if placement else {}
-        self._jit: Callable[[dict[str, int]], Any] = lambda more: jax.jit(
-            function, donate_argnums=0, compiler_options=COMPILER_OPTIONS | more, **options
+        self._jit: Callable[[Options], Any] = lambda chosen: jax.jit(
+            function, donate_argnums=0, compiler_options=chosen, **options
         )
         self.run: Any = None  # made by the first call
 
@@ -123,7 +122,7 @@ class Program:
             fault = fault if self.mesh is None else self.mesh.replicate(fault)
         arguments = donated, kept + self._constants, fault
         if self.signature is None:
-            self.run = self._jit({}) if self.mesh else keeping_scratch(self._jit, arguments)
+            self.run = self._jit(ALWAYS) if self.mesh else tuned(self._jit, arguments)
             self.signature = jax.tree.map(_described, arguments)
         # Once the call returns, the donated arrays are gone and its outputs are the only copy of the state.
         # `map` hands them to `done` without passing through Python, where Ctrl-C could come between.

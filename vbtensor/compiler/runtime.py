@@ -1,4 +1,4 @@
-"""Settings of the whole process that make compiled programs start or run faster."""
+"""JAX's persistent cache of compiled programs."""
 
 import os
 from pathlib import Path
@@ -6,10 +6,6 @@ from pathlib import Path
 import jax
 
 from ..kernels.native.build import cache_folder
-
-# On a CPU, XLA by default runs every op as early as it can, which doubles the memory of a deep network's
-# step. Other platforms ignore this option.
-COMPILER_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
 def enable_compilation_cache(folder: str | os.PathLike[str] | None = None) -> Path:

@@ -1,0 +1,79 @@
+"""The options that XLA's CPU compiler is given for a program. docs/kernels.md describes them."""
+
+import math
+import operator
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from . import allocator
+
+Options = dict[str, Any]
+
+# By default XLA runs every op as early as it can, which doubles the memory of a deep network's step. Other
+# platforms ignore this option.
+ALWAYS: Options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+
+_MB = 2**20
+_MOST_KEPT = 1024 * _MB  # of one program's scratch
+_TYPE = re.compile(r"tensor<((?:\d+x)*)(\w+)")
+
+
+def tuned(jit: Callable[[Options], Any], arguments: Sequence[Any]) -> Any:
+    """`jit(options)`, with those that suit its program. JAX lowers it once, however often it is asked."""
+    if jax.default_backend() != "cpu":
+        return jit(ALWAYS)
+    text = jit(ALWAYS).lower(*arguments).as_text()
+    options = ALWAYS | _for_products(text)
+    if block := _scratch_block(text):
+        split = jit(options | {"xla_multiheap_size_constraint_per_heap": block})
+        scratch = split.lower(*arguments).compile().memory_analysis().temp_size_in_bytes
+        # Each of XLA's threads that happens to run the program keeps blocks of its own.
+        if scratch <= min(_MOST_KEPT, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 16):
+            return split
+    return jit(options)
+
+
+def _for_products(text: str) -> Options:
+    """Eigen beats XLA's default library on products of middling size, unless one has a short side."""
+    wanted = False
+    for line in re.findall(r"stablehlo\.(?:dot_general|convolution)\b.*", text):
+        a, b, result = (_sizes(shape) for shape, _ in _TYPE.findall(line)[-3:])
+        work = math.isqrt(math.prod(a + b + result))  # of two matrices, each size occurs twice
+        if "convolution" in line or "batching_dims" in line or work >= 2**25:
+            return {}
+        if work >= 2**20:
+            if min(a + b) < 64 or not line.endswith("xf32>"):
+                return {}
+            wanted = True
+    return {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"} if wanted else {}
+
+
+def _scratch_block(text: str) -> int | None:
+    """The size of the blocks to split a large scratch into, so that glibc can keep them."""
+    config: Any = jax.config
+    saved = (
+        config.jax_compilation_cache_dir and config.jax_enable_compilation_cache
+    )  # XLA cannot save a split
+    if saved or not allocator.is_keeping():
+        return None
+    types = Counter(_TYPE.findall(text))
+    # XLA may widen a narrow dtype to 32 bits.
+    sizes = [
+        math.prod(_sizes(shape)) * (16 if dtype == "complex" else 8 if "64" in dtype else 4)
+        for shape, dtype in types
+    ]
+    # It logs a warning for each array that does not fit a block, and it may pad one, above all for a cumsum.
+    largest = max(sizes, default=0) * (2 if "reduce_window" in text else 17 / 16)
+    block = max(allocator.THREAD_HEAP // 2 - _MB, int(largest))
+    large = sum(map(operator.mul, sizes, types.values())) >= allocator.THREAD_HEAP
+    return block if large and block <= allocator.THREAD_HEAP - _MB else None
+
+
+def _sizes(shape: str) -> list[int]:
+    """From a StableHLO shape, such as "2x3x"."""
+    return [int(size) for size in shape.split("x")[:-1]]
