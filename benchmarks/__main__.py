@@ -66,8 +66,9 @@ def _measure(run: Run, workload: Workload, leave_out: list[str], native: bool) -
     except Exception:  # the other workloads still run, and the exit status tells of this one
         traceback.print_exc()
         return False
-    for dtype in {race.dtype for race in outcome.races if race.flops} - set(run.matmul_speeds):
-        run.matmul_speeds[dtype] = matmul_speed(dtype)
+    for dtype in {race.dtype for race in outcome.races if race.flops}:
+        # The best of the run, or one busy moment would flatter every share.
+        run.matmul_speeds[dtype] = max(run.matmul_speeds.get(dtype, 0), matmul_speed(dtype))
     run.outcomes = list({each.name: each for each in [*run.outcomes, outcome]}.values())
     print(f"{report.terminal(run, outcome)}\n  [{time.perf_counter() - start:.0f} s]\n", flush=True)
     return True

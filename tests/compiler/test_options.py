@@ -5,6 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 from vbtensor.compiler import allocator, options
 
@@ -57,6 +58,7 @@ def test_nothing_is_split_while_programs_are_saved(monkeypatch, tmp_path):
         assert split_options(2**22, 5) == []
     finally:
         jax.config.update("jax_compilation_cache_dir", before)
+        compilation_cache.reset_cache()
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,12 @@ from . import allocator
 
 Options = dict[str, Any]
 
-# By default XLA runs every op as early as it can, which doubles the memory of a deep network's step. Other
-# platforms ignore this option.
-ALWAYS: Options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+# By default XLA runs every op as early as it can, which doubles the memory of a deep network's step, and its
+# quicker analysis copies weights that could be updated in place. Other platforms ignore these options.
+ALWAYS: Options = {
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "xla_cpu_copy_insertion_use_region_analysis": True,
+}
 
 _MB = 2**20
 _MOST_KEPT = 1024 * _MB  # of one program's scratch
