@@ -21,13 +21,36 @@ class Chain(NamedTuple):
 
 
 _NOISE = {"EXTENDED_ARG", "PUSH_NULL", "NOP", "PRECALL"}
+_PLAINLY = {  # Python 3.14's quicker forms
+    "LOAD_SMALL_INT": "LOAD_CONST",
+    "LOAD_COMMON_CONSTANT": "LOAD_CONST",
+    "LOAD_FAST_BORROW": "LOAD_FAST",
+}
+
+
+class _Step(NamedTuple):
+    """An instruction, under the name that Python 3.11 has for it."""
+
+    opname: str
+    arg: int | None
+    argval: Any
+
+
+def _steps(code: CodeType) -> list[_Step]:
+    steps = []
+    for step in dis.get_instructions(code):
+        subscript = (step.opname, step.argrepr) == ("BINARY_OP", "[]")
+        name = "BINARY_SUBSCR" if subscript else _PLAINLY.get(step.opname, step.opname)
+        if name not in _NOISE:
+            steps.append(_Step("BUILD_SLICE" if type(step.argval) is slice else name, step.arg, step.argval))
+    return steps
 
 
 @functools.lru_cache(maxsize=1024)
 def chains(code: CodeType) -> tuple[Chain, ...]:
     """The chains in `code` and in the functions and comprehensions inside it, whether or not they run."""
     found: list[Chain] = []
-    steps = [step for step in dis.get_instructions(code) if step.opname not in _NOISE]
+    steps = _steps(code)
     for i, step in enumerate(steps):
         is_global = step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
         if step.opname == "LOAD_FAST" and step.argval in (*code.co_cellvars, *code.co_freevars):
@@ -48,11 +71,11 @@ def chains(code: CodeType) -> tuple[Chain, ...]:
     return tuple(dict.fromkeys(found))
 
 
-def _names(step: dis.Instruction) -> tuple[str, ...]:
+def _names(step: _Step) -> tuple[str, ...]:
     return step.argval if isinstance(step.argval, tuple) else (step.argval,)  # 3.13 pairs loads and stores
 
 
-def _path(steps: list[dis.Instruction], i: int) -> Path:
+def _path(steps: list[_Step], i: int) -> Path:
     """The path that follows the name which `steps[i]` loads."""
     path: Path = ()
     in_len = (steps[i - 1].opname, steps[i - 1].argval) == ("LOAD_GLOBAL", "len")
@@ -74,7 +97,7 @@ def _path(steps: list[dis.Instruction], i: int) -> Path:
             return path
 
 
-def _imports(steps: list[dis.Instruction]) -> list[tuple[str, Chain]]:
+def _imports(steps: list[_Step]) -> list[tuple[str, Chain]]:
     """Each local name that an import binds, and the chain from a module to what it is bound to."""
     bound = []
     for i, step in enumerate(steps):
