@@ -5,7 +5,7 @@ import math
 import vbtensor as vb
 from vbtensor.core.dispatch import apply
 from vbtensor.kernels import norm
-from vbtensor.ops.arguments import as_array, cast
+from vbtensor.ops.arguments import as_array, cast, working_in
 
 
 class BatchNorm(vb.Module):
@@ -17,6 +17,7 @@ class BatchNorm(vb.Module):
 
     running_mean: vb.Tensor
     running_var: vb.Tensor
+    _accumulators = "running_mean", "running_var"
 
     def __init__(
         self, num_features: int, eps: float = 1e-5, momentum: float = 0.1, affine: bool = True
@@ -31,23 +32,18 @@ class BatchNorm(vb.Module):
         self.register_buffer("running_var", vb.ones(num_features))
 
     def forward(self, x: vb.TensorLike) -> vb.Tensor:
-        shape = as_array(x).shape
+        array = as_array(x, [self.running_mean])
+        shape = array.shape
         if len(shape) < 2 or shape[-1] != self.num_features:
             raise ValueError(
                 f"BatchNorm: x must be (batch, ..., {self.num_features}), got {shape}. Channels come last; "
                 "for NCHW write x.transpose(0, 2, 3, 1)."
             )
-        operands = (
-            cast(x, self.running_mean.dtype),
-            self.running_mean,
-            self.running_var,
-            self.weight,
-            self.bias,
-        )
-        y: vb.Tensor
+        dtype = (self.running_mean if self.weight is None else self.weight).dtype
+        (x,) = working_in(dtype, array)
+        operands = x, self.running_mean, self.running_var, self.weight, self.bias
         if not self.training:
-            y = apply(norm.batch_norm, *operands, eps=self.eps)
-            return y
+            return cast(apply(norm.batch_norm, *operands, eps=self.eps), dtype)  # type: ignore[no-any-return]
         if math.prod(shape[:-1]) in (0, 1):
             raise ValueError(
                 f"BatchNorm: training needs more than one value per channel, but x is {shape}. Use a larger "
@@ -57,4 +53,4 @@ class BatchNorm(vb.Module):
         with vb.no_grad():
             self.running_mean.copy_(mean.detach())
             self.running_var.copy_(variance.detach())
-        return y  # type: ignore[no-any-return]
+        return cast(y, dtype)  # type: ignore[no-any-return]

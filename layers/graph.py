@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 import vbtensor as vb
 from vbtensor.kernels.sparse_pattern import MAX_SIZE
-from vbtensor.ops.arguments import as_array, as_int, as_shape, cast, float_or_default
+from vbtensor.ops.arguments import as_array, as_int, as_shape, cast, float_or_default, working_in
 from vbtensor.sparse import host_indices
 
 from .init import xavier_uniform_
@@ -37,13 +37,16 @@ class GraphConv(vb.Module):
                 f"{self.in_features} features. Give one row of x per node."
             )
         dtype = self.weight.dtype
-        adjacency = in_dtype(adjacency, dtype)
         if isinstance(x, vb.SparseCsr):
-            y = adjacency @ (in_dtype(x, dtype) @ self.weight)
+            values, weight = working_in(dtype, x.values, self.weight)
+            product = in_dtype(x, values.dtype) @ weight
         elif self.in_features < self.out_features:  # the sparse product takes whichever side is narrower
-            return vb.linear(adjacency @ cast(x, dtype), self.weight, self.bias)
+            (features,) = working_in(dtype, as_array(x, [self.weight]))
+            return vb.linear(in_dtype(adjacency, features.dtype) @ features, self.weight, self.bias)
         else:
-            y = adjacency @ vb.linear(x, self.weight)
+            product = vb.linear(x, self.weight)
+        (weights,) = working_in(dtype, adjacency.values)
+        y: vb.Tensor = cast(in_dtype(adjacency, weights.dtype) @ product, dtype)
         return y if self.bias is None else y + self.bias
 
 

@@ -1,10 +1,9 @@
 """Norms that treat each sample alone, and so act the same in training and evaluation."""
 
 import vbtensor as vb
-from vbtensor.core.dispatch import apply
 from vbtensor.kernels import layer_norm as kernels
 from vbtensor.ops.arguments import Shape, as_array, as_shape
-from vbtensor.ops.layer_norm import checked_eps, norm_operands
+from vbtensor.ops.layer_norm import apply_norm, checked_eps
 
 
 class LayerNorm(vb.Module):
@@ -41,9 +40,8 @@ class RMSNorm(vb.Module):
         self.weight = vb.Parameter(vb.ones(shape)) if elementwise_affine else None
 
     def forward(self, x: vb.TensorLike) -> vb.Tensor:
-        operands = norm_operands("RMSNorm", self.normalized_shape, x, self.weight)
-        y: vb.Tensor = apply(kernels.rms_norm, *operands, rank=len(self.normalized_shape), eps=self.eps)
-        return y
+        shape = self.normalized_shape
+        return apply_norm("RMSNorm", kernels.rms_norm, shape, x, self.weight, rank=len(shape), eps=self.eps)
 
 
 class GroupNorm(vb.Module):
@@ -64,6 +62,5 @@ class GroupNorm(vb.Module):
     def forward(self, x: vb.TensorLike) -> vb.Tensor:
         if len(shape := as_array(x).shape) < 2:
             raise ValueError(f"GroupNorm: x must be (batch, ..., channels), got {shape}. Write x[None].")
-        operands = norm_operands("GroupNorm", (self.num_channels,), x, self.weight, self.bias)
-        y: vb.Tensor = apply(kernels.group_norm, *operands, groups=self.num_groups, eps=self.eps)
-        return y
+        operands = (self.num_channels,), x, self.weight, self.bias
+        return apply_norm("GroupNorm", kernels.group_norm, *operands, groups=self.num_groups, eps=self.eps)

@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 
 import vbtensor as vb
 from vbtensor.core.dispatch import apply
+from vbtensor.core.dtypes import DType
 from vbtensor.core.faults import Range
 from vbtensor.kernels import recurrent as kernels
-from vbtensor.ops.arguments import as_array, as_int, as_shape, cast, checked_indices, in_dtype_of
+from vbtensor.ops.arguments import as_array, as_int, as_shape, cast, checked_indices, layer_dtype, working_in
 
 from .basic import Dropout, require_batch_first
 from .init import default_parameter
@@ -39,10 +40,10 @@ class Cell(vb.Module):
         return tuple(new) if len(new) > 1 else new[0]
 
     def _parts(self, name: str, state: Any, shape: tuple[int, ...]) -> list[Any]:
-        """The state as a list of tensors of `shape`, in the weights' dtype."""
-        names, dtype = self._state_names, self.weight_hh.dtype
+        """The state as a list of tensors of `shape`."""
+        names = self._state_names
         if state is None:
-            return [vb.zeros(shape, dtype=dtype) for _ in names]
+            return [vb.zeros(shape, dtype=self._state_dtype(vb.float32)) for _ in names]
         parts = [
             as_array(part) for part in (state if len(names) > 1 and isinstance(state, Sequence) else [state])
         ]
@@ -50,14 +51,23 @@ class Cell(vb.Module):
             wanted = "a pair (h, c), each" if len(names) > 1 else "one tensor,"
             given = " and ".join(str(part.shape) for part in parts)
             raise ValueError(f"{name}: the state must be {wanted} of shape {shape}, got {given}.")
-        return [cast(part, dtype) for part in parts]
+        return parts
+
+    def _state_dtype(self, given: DType) -> DType:
+        """The weights' dtype, except that half precision would round a state's small changes away."""
+        dtype = self.weight_hh.dtype
+        return dtype if dtype.itemsize >= 4 or given == dtype else vb.float32
 
     def _run(self, x: Any, state: Sequence[Any], lengths: Any = None, reverse: bool = False) -> Any:
         """The hidden states for x (length, batch, features), then the parts of the last state."""
-        weight, x, *others = in_dtype_of(self.weight_ih, x, self.weight_hh, self.bias_ih, self.bias_hh)
-        return apply(
-            kernels.run, x, lengths, weight, *others, *state, gates=type(self)._gates, reverse=reverse
+        weights: Sequence[Any] = self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh
+        x, *weights = working_in(layer_dtype(self.weight_ih), x, *weights)
+        kept = self._state_dtype(state[0].dtype)
+        state = [cast(part, x.dtype if x.dtype == vb.float64 else kept) for part in state]
+        hidden, *last = apply(
+            kernels.run, x, lengths, *weights, *state, gates=type(self)._gates, reverse=reverse
         )
+        return cast(hidden, self.weight_hh.dtype), *(cast(part, kept) for part in last)
 
 
 class LSTMCell(Cell):

@@ -59,6 +59,6 @@ def test_no_part_imports_a_later_one():
 
 @pytest.mark.parametrize("prefix", ["jax._src", "jax.experimental", "layers", "training", "torch"])
 def test_no_source_imports(prefix):
-    assert [
-        path for path in SOURCES for name in imports(path)[1] if f"{name}.".startswith(f"{prefix}.")
-    ] == []
+    only_way = "jax.experimental.compilation_cache.compilation_cache"  # to change the cache's folder
+    names = {name for path in SOURCES for name in imports(path)[1]} - {only_way}
+    assert [name for name in names if f"{name}.".startswith(f"{prefix}.")] == []

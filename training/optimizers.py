@@ -16,6 +16,7 @@ from vbtensor.core import faults
 from vbtensor.core.context import context
 from vbtensor.core.dtypes import FLOATS
 from vbtensor.core.stateful import Stateful, followers
+from vbtensor.core.variable import write_together
 from vbtensor.kernels.adamw import adamw, adamw_in_place
 from vbtensor.module import clear_grad
 
@@ -158,8 +159,7 @@ class Optimizer(Stateful):
                 "and that they are not frozen."
             )
         # All are worked out before any is written, so that an error in one group changes none.
-        for tensor, value in [write for group in groups for write in group._update(extra)]:
-            tensor._write(value._read())
+        write_together((tensor, value._read()) for group in groups for tensor, value in group._update(extra))
 
     @property
     def _kind(self) -> str:

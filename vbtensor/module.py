@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, ParamSpec, Protocol, Self, TypeVar
 
 import jax
 
 from . import pytree
-from .core import faults
+from .core import commit, faults
 from .core.context import context, no_grad
 from .core.devices import DeviceLike
 from .core.dispatch import TensorLike
-from .core.dtypes import FLOATS, DTypeLike
+from .core.dtypes import FLOATS, DTypeLike, float32
 from .core.stateful import Stateful, followers
 from .ops.arguments import as_array
 from .ops.creation import tensor
-from .ops.placement import destination, snapshot
+from .ops.placement import destination, detach
 from .summary import summarize
 from .tensors import Parameter, Tensor
 
@@ -55,6 +55,7 @@ class Module(Stateful):
 
     training: bool
     _buffers: tuple[tuple[str, bool], ...]  # each name, and whether it is saved
+    _accumulators: ClassVar[tuple[str, ...]] = ()  # buffers whose small updates half precision would lose
 
     def __init__(self) -> None:
         self._buffers = ()
@@ -195,31 +196,42 @@ class Module(Stateful):
             raise TypeError(f"{type(self).__name__}.to: a module's dtype must be a float, got {dtype}.")
         held = [x for _, x in _once((name, x) for name, x, _ in self._walk() if isinstance(x, Tensor))]
         held += [x.grad for x in held if x.grad is not None]
+        dtypes = {id(x): dtype for x in held if x.dtype in FLOATS}
+        if dtype is not None and dtype.itemsize < 4:
+            dtypes |= {id(getattr(m, name)): float32 for m in self.modules() for name in m._accumulators}
         with no_grad():
-            moved = [x.to(device, dtype if x.dtype in FLOATS else None) for x in held]
-        for x, new in zip(held, moved, strict=True):
-            if new is not x:
-                x._become(new._read())
-        for follower in list(followers):
-            follower._parameters_moved()
+            moved = [x.to(device, dtypes.get(id(x))) for x in held]
+        changed = [(x, new._read()) for x, new in zip(held, moved, strict=True) if new is not x]
+        commit.require_computed(array for _, array in changed)
+        with commit.Uninterrupted():
+            for x, array in changed:
+                x._become(array)
+            for follower in list(followers):
+                follower._parameters_moved()
         return self
 
     def _state(self) -> dict[str, Tensor]:
         return {name: x for name, x, saved in self._walk() if saved or isinstance(x, Parameter)}
 
     def state_dict(self) -> dict[str, Tensor]:
-        """A snapshot of the parameters and saved buffers. A shared tensor is under each of its names."""
+        """The parameters and saved buffers, detached. A shared tensor is under each of its names.
+
+        They keep their values while training goes on. Until it does, a write to one reaches the model.
+        """
         if context.capture is None:
             faults.settle()
-        return {name: snapshot(x) for name, x in self._state().items()}
+        with commit.Uninterrupted():
+            return {name: detach(x) for name, x in self._state().items()}
 
     def load_state_dict(self, state: Mapping[str, TensorLike], strict: bool = True) -> KeyReport:
         """Copy `state` into the tensors, which keep their dtype and device. An error changes nothing.
 
         A shared tensor needs only one of its names. Unless `strict`, keys may be missing or left over.
         """
+        if context.capture is None:
+            faults.settle()
         own = self._state()
-        given = {name: as_array(state[name]) for name in own if name in state}
+        given = {name: as_array(state[name], [own[name]]) for name in own if name in state}
         covered = {id(own[name]) for name in given}
         report = KeyReport([n for n in own if id(own[n]) not in covered], [n for n in state if n not in own])
         problems = [
@@ -244,11 +256,12 @@ class Module(Stateful):
             raise ValueError(f"{type(self).__name__}.load_state_dict changed nothing: {'; '.join(problems)}.")
         incoming = {key: value for key, (_, value) in values.items()}
         finishers = [module._prepare_load(incoming) for module in self.modules()]
-        with no_grad():
+        commit.require_computed(value._read() for value in incoming.values())
+        with no_grad(), commit.Uninterrupted():
             for name, value in values.values():
                 own[name].copy_(value)
-        for finish in filter(None, finishers):
-            finish()
+            for finish in filter(None, finishers):
+                finish()
         return report
 
     def _prepare_load(self, incoming: Mapping[int, Tensor]) -> Callable[[], None] | None:

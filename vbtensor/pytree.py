@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
 
+from .core.marks import Mark
 from .tensors import Parameter, Tensor
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def _take_apart(module: Module) -> tuple[list[tuple[str, Tensor]], Hashable]:
         if isinstance(value, Tensor):
             seen[id(value)] = len(seen)
             tensors.append((path[1:], value))
-            return "tensor", kind, isinstance(value, Parameter) and value.requires_grad
+            return "tensor", kind, Mark(value, isinstance(value, Parameter))
         if kind in _modules:
             seen[id(value)] = len(seen)
             return (
@@ -71,9 +72,8 @@ def _put_together(description: Any, leaves: Iterable[Any]) -> Any:
         match part:
             case "shared", index:
                 return made[index]
-            case "tensor", kind, requires_grad:
-                made.append(tensor := kind._new(next(remaining)))
-                tensor._requires_grad = requires_grad
+            case "tensor", kind, mark:
+                made.append(tensor := mark.rebuild(kind, next(remaining)))
                 return tensor
             case "module", kind, attributes:
                 made.append(module := kind.__new__(kind))

@@ -17,7 +17,7 @@ from .kernels.sparse_pattern import MAX_SIZE, Integers, Pattern, build_pattern, 
 from .module import Module
 from .ops.arguments import as_array, as_int
 from .ops.creation import tensor
-from .ops.placement import astype, detach
+from .ops.placement import astype, read_only
 from .tensors import Tensor
 
 
@@ -161,17 +161,17 @@ class SparseCsr(Module):
     @property
     def row_pointers(self) -> Tensor:
         """(rows + 1,) where each row's entries start. Read-only."""
-        return detach(self._pattern.own.pointers)
+        return read_only(self._pattern.own.pointers)
 
     @property
     def row_indices(self) -> Tensor:
         """(nnz,) the row of each entry. Read-only."""
-        return detach(self._pattern.own.rows)
+        return read_only(self._pattern.own.rows)
 
     @property
     def column_indices(self) -> Tensor:
         """(nnz,) the column of each entry. Read-only."""
-        return detach(self._pattern.own.columns)
+        return read_only(self._pattern.own.columns)
 
     @property
     def T(self) -> SparseCsr:

@@ -16,6 +16,7 @@ from .core.context import context, x64
 from .core.devices import DeviceLike
 from .core.dispatch import TensorLike
 from .core.dtypes import DTypeLike
+from .core.marks import Mark
 from .core.tracing import is_traced
 from .core.variable import Variable, to_device_array
 from .ops import (
@@ -77,7 +78,7 @@ def _reflected(operation: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Ten
 
 
 def _comparable(other: object) -> builtins.bool:
-    return isinstance(other, Variable | jax.Array | np.ndarray | np.generic | int | float | list | tuple)
+    return isinstance(other, int | float | list | tuple | range) or hasattr(other, "__array__")
 
 
 class Tensor(Variable):
@@ -332,7 +333,7 @@ class Tensor(Variable):
         return self._read().__dlpack_device__()
 
     def _require_untaped(self, consumer: str) -> None:
-        if context.grad and self.requires_grad:
+        if context.grad and self.requires_grad and not self._left_jax():
             raise RuntimeError(
                 f"Handing this tensor to {consumer} would drop its gradient. Use a vb function, or write "
                 "x.numpy() or x.detach() if that is what you mean."
@@ -345,12 +346,13 @@ class Tensor(Variable):
         return self.__deepcopy__({})
 
     def __deepcopy__(self, memo: dict[builtins.int, Any]) -> Self:
-        if not self.is_leaf:
+        if not self.is_leaf and not self._left_jax():
             raise RuntimeError(
                 "A tensor with a history cannot be deep-copied. Use clone() or detach() first."
             )
         twin = memo[id(self)] = self._new(self.array)
-        twin._requires_grad, twin._grad = self.requires_grad, copy.deepcopy(self.grad, memo)
+        twin._requires_grad = self.requires_grad and self.is_leaf
+        twin._grad = copy.deepcopy(self.grad, memo)
         if extras := self._extras():
             vars(twin).update(copy.deepcopy(extras, memo))
         return twin
@@ -401,17 +403,12 @@ def _restore(kind: type[Tensor], values: np.ndarray[Any, Any], requires_grad: bo
 
 
 def _register(kind: type[Tensor]) -> None:
-    """A tensor is a pytree with one leaf. Only a parameter keeps `requires_grad` through a transform."""
-
-    def flatten(tensor: Tensor) -> tuple[list[Any], bool]:
-        return [tensor.array], isinstance(tensor, Parameter) and tensor.requires_grad
-
-    def unflatten(requires_grad: bool, leaves: Any) -> Tensor:
-        tensor = kind._new(*leaves)
-        tensor._requires_grad = requires_grad
-        return tensor
-
-    jax.tree_util.register_pytree_node(kind, flatten, unflatten)
+    """A tensor is a pytree with one leaf."""
+    jax.tree_util.register_pytree_node(
+        kind,
+        lambda tensor: ([tensor.array], Mark(tensor, isinstance(tensor, Parameter))),
+        lambda mark, leaves: mark.rebuild(kind, *leaves),
+    )
 
 
 _register(Tensor)

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -159,7 +160,15 @@ def worker(port, rank):
     model, step = setup(lambda f: vb.jit(f, devices=jax.devices()))
     losses = []
     for i in range(6):
-        losses.append(step(*(array[rank * 4 : rank * 4 + 4] for array in batch(i))).item())
+        shard = [array[rank * 4 : rank * 4 + 4] for array in batch(i)]
+        if i % 2:
+            losses.append(step(*shard).item())
+        else:  # a shard that is on a device stays off the host
+            shard = list(map(vb.tensor, shard))
+            with mock.patch("numpy.asarray", wraps=np.asarray) as to_host:
+                loss = step(*shard)
+            assert not any(call.args[0] is shard[0]._value for call in to_host.call_args_list)
+            losses.append(loss.item())
         if rank == 0:
             model.state_dict()  # one process alone may look at the weights
     _, step = setup(lambda f: vb.jit(f, devices=jax.devices()), seed=rank)

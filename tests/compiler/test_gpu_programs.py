@@ -1,5 +1,8 @@
 """What a GPU would run, read from a whole training step lowered for CUDA."""
 
+import re
+
+import jax
 import pytest
 
 import vbtensor as vb
@@ -36,3 +39,19 @@ def test_each_convolution_is_xlas_own_and_no_cpu_loop_remains(make):
         < cpu.count("stablehlo.dot_general") + cpu.count("conv2d_float32")
     )
     assert cuda.count("stablehlo.convolution") >= 3 * len(shapes) - 1
+
+
+@pytest.mark.parametrize("layer", [layers.Conv2D, layers.ConvTranspose2D])
+def test_a_precision_chosen_inside_the_step_holds_for_both_passes(layer):
+    model = layers.Sequential(layer(2, 2, 3), layer(2, 2, 3), layers.Linear(2, 2))
+
+    @vb.jit
+    def step(x):
+        with jax.default_matmul_precision("highest"):
+            loss = model(x).square().sum()
+        loss.backward(create_graph=layer is layers.Conv2D)
+
+    with jax.default_matmul_precision(None):
+        step(vb.ones(1, 5, 5, 2))
+        products = re.findall(r"stablehlo\.(?:convolution|dot_general).*", step.as_text("cuda"))
+    assert products and all("HIGHEST" in line for line in products)

@@ -323,9 +323,22 @@ class TestGuards:
         with pytest.warns(RuntimeWarning, match=r"8 times.*cfg\.k"):
             for cfg.k in range(8):
                 by_guard()
-        with pytest.warns(RuntimeWarning, match=r"argument 0, from \(\(6,\).* to \(\(7,\)"):
+        with pytest.warns(RuntimeWarning, match=r"its argument `x`, from float64 \(6,\).* to float64 \(7,\)"):
             for n in range(8):
                 by_shape(np.zeros(n))
+
+    @pytest.mark.parametrize(
+        ("make", "cause"),
+        [
+            (lambda n: {"model": layers.Identity()}, "its argument `model`, which is another Identity"),
+            (lambda n: {"options": {"depth": n}}, r"its argument `options`\['depth'\], from 6 to 7"),
+        ],
+    )
+    def test_the_warning_names_the_users_value(self, make, cause):
+        f, calls = vb.jit(lambda model=None, options=None: 0), [make(n) for n in range(8)]
+        with pytest.warns(RuntimeWarning, match=rf"change in {cause}\. "):
+            for arguments in calls:
+                f(**arguments)
 
     def test_the_cache_is_bounded(self, monkeypatch):
         monkeypatch.setattr("vbtensor.compiler.jit.MOST_PROGRAMS", 2)
@@ -415,25 +428,6 @@ class TestDonation:
         grow(), grow()
         y.backward()
         assert w.grad.item() == 6
-
-    def test_ctrl_c_as_the_program_returns_loses_nothing(self, monkeypatch):
-        from vbtensor.compiler.program import Program
-
-        w = vb.zeros(2)
-        f = vb.jit(lambda: w.add_(1))
-        f()
-        store, calls = Program._store, []
-
-        def interrupted_once(*args):
-            calls.append(1)
-            if len(calls) == 1:
-                raise KeyboardInterrupt
-            return store(*args)
-
-        monkeypatch.setattr(Program, "_store", interrupted_once)
-        with pytest.raises(KeyboardInterrupt):
-            f()
-        assert w.tolist() == [2, 2]
 
 
 class TestRefusals:

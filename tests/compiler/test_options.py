@@ -1,6 +1,8 @@
 """Which options XLA is given for a program."""
 
 import functools
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -96,3 +98,16 @@ def test_a_convolution_or_another_dtype_keeps_the_library():
 
     assert chosen(convolved, (100, 300), (300, 500)) == []
     assert chosen(jnp.matmul, (100, 300), (300, 500), dtype="bfloat16") == []
+
+
+def test_the_cache_moves_to_the_folder_named_last(tmp_path):
+    script = """
+import sys, vbtensor as vb
+for size, folder in enumerate(sys.argv[1:], 1):
+    vb.ones(size).exp()
+    print(vb.enable_compilation_cache(folder))
+    vb.jit(vb.sin)(vb.ones(size))
+"""
+    folders = [tmp_path / "a", tmp_path / "b"]
+    subprocess.run([sys.executable, "-c", script, *folders], check=True)
+    assert [len(list(folder.glob("jit_sin*"))) for folder in folders] == [1, 1]

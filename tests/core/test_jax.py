@@ -138,13 +138,6 @@ def test_forward_mode_and_compiled_functions_inside_transforms():
     close(jax.jacfwd(f)(X[0]), jax.jacrev(lambda x: jax.nn.softmax(jax.nn.relu(x) * x))(X[0]))
 
 
-def test_what_leaves_a_transform_has_no_history():
-    model = tied()
-    for wrap in (lambda f: f), vb.jit:
-        with pytest.raises(RuntimeError, match="does not require grad"):
-            wrap(lambda: jax.vmap(model)(vb.tensor(X)).sum().backward())()
-
-
 def test_float64_needs_the_whole_transform_in_64_bit_mode():
     model = tied().to(vb.float64)
     with pytest.raises(TypeError, match="enable_x64"):
@@ -195,3 +188,15 @@ def test_importing_changes_no_setting_and_starts_no_backend():
         "jax.config.update('jax_num_cpu_devices', 3); assert len(jax.devices('cpu')) == 3"
     )
     subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(__file__).parents[2])
+
+
+@pytest.mark.torch
+def test_a_pytorch_tensor_is_read_as_an_array(mode):
+    import torch
+
+    double, given = mode(lambda x: vb.multiply(x, 2)), torch.ones(2)
+    assert double(given).tolist() == vb.jit(lambda x: x * 2)(given).tolist() == [2, 2]
+    assert double(given.add_(1)).tolist() == [4, 4] and (vb.ones(2) == given).tolist() == [False, False]
+    for unreadable in torch.ones(2, requires_grad=True), torch.ones(2, dtype=torch.bfloat16):
+        with pytest.raises(TypeError, match=r"PyTorch.*vb\.from_dlpack"):
+            double(unreadable)

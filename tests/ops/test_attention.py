@@ -1,3 +1,5 @@
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -75,26 +77,70 @@ def test_bad_arguments_are_explained(arguments, error, message):
         attend(*arguments)
 
 
-def test_half_precision_on_a_recent_gpu_goes_to_the_fused_form_and_only_there(monkeypatch):
-    # cuDNN's form cannot be traced without a GPU, so JAX's other form stands in for it, behind a marker.
-    calls, original = [], jax.nn.dot_product_attention
+class TestOnARecentGpu:
+    """JAX's real cuDNN op, lowered for CUDA. Only its questions about the hardware are answered here."""
 
-    def stand_in(*arrays, implementation, **options):
-        calls.append(implementation)
-        return jax.lax.optimization_barrier(original(*arrays, **options))
+    halves = tuple(x.astype(vb.bfloat16) for x in (q, k, v))
 
-    monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
-    monkeypatch.setattr(kernels, "_has_cudnn_attention", lambda: True)
-    halves = [x.astype(vb.bfloat16) for x in (q, k, v)]
+    @pytest.fixture(autouse=True)
+    def recent_gpu(self, monkeypatch):
+        if jax.default_backend() == "cpu":
+            cudnn = "jax._src.cudnn.fused_attention_stablehlo"
+            monkeypatch.setattr(f"{cudnn}.check_cudnn_version", lambda: 91000)
+            monkeypatch.setattr(f"{cudnn}.check_compute_capability", lambda _: True)
+            monkeypatch.setattr(kernels, "_has_cudnn_attention", lambda: True)
+            jax.clear_caches()
 
+    @staticmethod
     def run(*arrays, mask=None):
-        return kernels.attention(*arrays, mask, causal=True, scale=8**-0.5)
+        return attend(*arrays, mask, is_causal=True).array
 
-    run(q, k, v), run(*halves, mask=np.ones(4, bool))
-    assert not calls
-    traced = jax.jit(jax.grad(lambda *arrays: run(*arrays).sum())).trace(*halves)
-    assert calls == ["cudnn"]
-    assert "optimization_barrier" in traced.lower(lowering_platforms=("cuda",)).as_text()
-    assert "optimization_barrier" not in traced.lower(lowering_platforms=("cpu",)).as_text()
-    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *arrays, cuda, default: cuda(*arrays))
-    np.testing.assert_allclose(run(*halves).astype(np.float32), formula(q, k, v, np.tri(4)), atol=0.05)
+    @staticmethod
+    def fused_calls(function, *arrays):
+        text = jax.jit(function).trace(*arrays).lower(lowering_platforms=("cuda",)).as_text()
+        return set(re.findall(r"__cudnn\$fmha(\w+)", text))
+
+    def test_half_precision_without_a_mask_runs_both_passes_in_cudnn(self):
+        gradient = jax.value_and_grad(lambda *arrays: self.run(*arrays).sum(), (0, 1, 2))
+        assert self.fused_calls(gradient, *self.halves) == {"Softmax", "SoftmaxBackward"}
+        assert not self.fused_calls(self.run, q, k, v)
+        assert not self.fused_calls(lambda *arrays: self.run(*arrays, mask=np.ones(4, bool)), *self.halves)
+
+    @pytest.mark.parametrize(
+        "transformed",
+        [
+            lambda f: f,
+            lambda f: jax.grad(lambda *x: (f(*x) ** 2).sum(), 1),
+            lambda f: lambda *x: jax.jvp(f, x, x[::-1])[1],
+            lambda f: jax.grad(lambda *x: (jax.grad(lambda q: (f(q, *x[1:]) ** 2).sum())(x[0]) ** 2).sum()),
+            lambda f: lambda q, k, v: jax.vmap(f, (0, None, None))(jax.numpy.stack([q, v]), k, v),
+            lambda f: jax.grad(lambda *x: jax.checkpoint(f)(*x).sum()),
+        ],
+        ids=["value", "grad", "jvp", "second order", "vmap", "checkpoint"],
+    )
+    def test_every_transform_lowers_and_agrees_with_float32(self, transformed):
+        self.fused_calls(function := transformed(self.run), *self.halves)
+        expected = np.asarray(function(*(x.astype(np.float32) for x in self.halves)))
+        found = np.asarray(jax.jit(function)(*self.halves), np.float32)
+        np.testing.assert_allclose(found, expected, atol=0.04 * np.abs(expected).max())
+
+    def test_a_gradient_penalty_compiles(self):
+        @vb.jit
+        def penalty(x):
+            (slope,) = vb.grad((attend(x, x, x) ** 2).sum(), x, create_graph=True)
+            return vb.grad((slope**2).sum(), x)[0]
+
+        found, expected = (
+            penalty(vb.tensor(self.halves[0], t, None, True)) for t in (vb.bfloat16, "float32")
+        )
+        np.testing.assert_allclose(
+            found.float().numpy(), expected.numpy(), atol=0.04 * expected.abs().max().item()
+        )
+        penalty(vb.tensor(self.halves[0], requires_grad=True))
+        assert "__cudnn$fmha" in penalty.as_text("cuda")
+
+    def test_an_export_holds_the_plain_form(self):
+        exported = jax.export.export(jax.jit(self.run), platforms=("cpu", "cuda"))(*self.halves)
+        assert "cudnn$" not in exported.mlir_module()
+        found = np.asarray(exported.call(*self.halves), np.float32)
+        np.testing.assert_allclose(found, formula(q, k, v, np.tri(4)), atol=0.05)

@@ -44,30 +44,6 @@ def test_a_write_changes_the_tensor_and_not_what_was_taken_from_it(mode, write, 
     assert [y.tolist() for y in earlier] == [[[1, 2], [3, 4]]] * 5
 
 
-VIEWS = [
-    lambda x: x[0],
-    lambda x: x.T,
-    lambda x: x.detach(),
-    lambda x: x.flatten(),
-    lambda x: x.expand_dims(0),
-    lambda x: x.broadcast_to(2, 2),
-    lambda x: x.split(sections=2)[0],
-    lambda x: next(iter(x)),
-]
-
-
-@pytest.mark.parametrize("view", VIEWS)
-def test_what_pytorch_would_share_refuses_writes(view):
-    x = vb.ones(2, 2)
-    part = view(x)
-    for write in (vb.Tensor.zero_, lambda y: y.mul_(2), setting(0, 5)):
-        with pytest.raises(RuntimeError, match="would not reach the tensor it came from"):
-            write(part)
-    assert operator.iadd(part, 1) is not part
-    assert part.clone().zero_().sum().item() == 0
-    assert (part.numpy() == 1).all() and (x.numpy() == 1).all()
-
-
 def test_a_leaf_that_requires_grad_is_written_under_no_grad_only():
     w = vb.ones(2, requires_grad=True)
     for write in (vb.Tensor.zero_, increment_first, lambda x: operator.isub(x, 1)):
@@ -103,7 +79,7 @@ def test_gradients_flow_through_writes(mode):
     ],
 )
 def test_a_write_that_does_not_fit_changes_nothing(write, error, words):
-    x = vb.tensor([4, 5])
+    x = vb.tensor([4, 5], vb.int32)
     with pytest.raises(error, match=words):
         write(x)
     assert x.tolist() == [4, 5]

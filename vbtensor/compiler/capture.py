@@ -10,9 +10,11 @@ from ..core import faults
 from ..core.context import Mode, context
 from ..core.devices import Device
 from ..core.dtypes import WIDE
+from ..core.signals import handled_outside_traces
 from ..core.tape import COMPILED
 from ..core.tracing import OpenTrace, trace_state
 from ..core.variable import UNREAD, Variable, wrap
+from ..core.views import across_trace
 
 if TYPE_CHECKING:
     from ..core.tape import Edge
@@ -66,7 +68,8 @@ class Capture:
                 self.finished, self.fault = True, None
                 self._release()
 
-        return self._open.run(traced)
+        with handled_outside_traces():
+            return self._open.run(traced)
 
     def _release(self) -> None:
         """Drop every tracer, since an escaped tensor keeps its capture alive."""
@@ -83,7 +86,7 @@ class Capture:
             weak = type(outer) is Variable._plain and getattr(outer._value, "weak_type", False)
             shadow = (outer._wrap_result or wrap)(self._open.new_input(outer.shape, outer.dtype, weak))
             shadow._capture, shadow._trace, shadow._grad = self, self.trace, UNREAD
-            shadow._requires_grad, shadow._view = outer._requires_grad, outer._view
+            shadow._requires_grad, shadow._view = outer._requires_grad, across_trace(outer._view)
             shadow._edge = None if outer._edge is None else COMPILED.edge()
             self.wide |= outer.dtype in WIDE
             slot = Slot(tensor, shadow, shadow._value, (shadow._requires_grad, shadow._edge))

@@ -15,7 +15,9 @@ from ..core.dispatch import Op, call
 from ..core.dtypes import FLOATS
 from ..core.tape import UNTAPED
 from ..core.tracing import EAGER, trace_state
-from ..core.variable import UNREAD, Variable, wrap
+from ..core.variable import UNREAD, Variable, wrap, write_together
+from ..core.views import PICKED
+from ..ops.arguments import sealed
 from ..ops.creation import tensor
 from ..ops.placement import snapshot
 from ..ops.shapes import stack
@@ -65,10 +67,11 @@ class _Body:
             context.capture.fault = faults.first(context.capture.fault, fault._read())
         outputs = [y if keep else snapshot(y) for y, keep in zip(outputs, self.differentiable, strict=True)]
         count = len(outputs) - len(self.written)
-        for i, value in zip(self.written, outputs[count:], strict=True):
-            self.inputs[i]._write(value._read())
+        written = [(self.inputs[i], value) for i, value in zip(self.written, outputs[count:], strict=True)]
+        write_together((x, value._read()) for x, value in written)
+        for x, value in written:
             if value.requires_grad:
-                self.inputs[i]._set_history(True, value._edge)
+                x._set_history(True, value._edge)
         results = iter(outputs)
         return nests.unflatten(self.structure, (next(results) if x is UNREAD else x for x in self.leaves))
 
@@ -166,7 +169,7 @@ def _loop(
     """Eagerly the loop is Python's own, so nothing is compiled for it and a debugger can step through."""
     tensors, ys = state.tensors, []
     for i in reversed(range(steps)) if reverse else range(steps):
-        carry, y = step(*map(_apart, tensors), *(x[i] for x in inputs.tensors))
+        carry, y = step(*map(_apart, tensors), *(sealed(x[i], PICKED) for x in inputs.tensors))
         tensors, last = _Nest(carry).tensors, _Nest(y)
         ys.append([_apart(t) for t in last.tensors])
     columns = zip(*(ys[::-1] if reverse else ys), strict=True)
@@ -178,7 +181,7 @@ def _traced_loop(
 ) -> tuple[Any, Any]:
     def placeholder(x: Tensor, shape: tuple[int, ...], is_carry: bool) -> Variable:
         made: Variable = (x._wrap_result or wrap)(jax.ShapeDtypeStruct(shape, x.dtype))
-        made._view = not is_carry
+        made._view = None if is_carry else PICKED
         if x.requires_grad or (
             is_carry and context.grad and x.dtype in FLOATS
         ):  # a carry may come to need one

@@ -11,21 +11,15 @@ from types import MethodType
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
 
 import jax
-import numpy as np
 
-from ..core import dispatch, nests
 from ..core.context import context
 from ..core.devices import DeviceLike
-from ..core.dtypes import host_array
-from ..core.stateful import Stateful
 from ..core.tracing import EAGER, trace_state
-from ..core.variable import Variable, wrap
-from ..kernels import native
-from ..tensors import Number
 from .allocator import keep_by_default
+from .calls import Call, difference, parse
 from .mesh import DataParallel
 from .program import Program
-from .step import Call, Step
+from .step import Step
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -61,7 +55,7 @@ class Compiled(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if context.anomaly or trace_state() != EAGER:
             return self._function(*args, **kwargs)
-        call, key = _parse(args, kwargs)
+        call, key = parse(args, kwargs)
         reason = None
         programs = self._programs.get(key, ())
         for program in programs:
@@ -126,13 +120,9 @@ class Compiled(Generic[P, R]):
             self._programs.pop(key, None)
 
     def _difference(self, key: Any) -> str:
-        if self._last is not None and self._last[0][0] == key[0]:
-            for i, (old, new) in enumerate(zip(self._last[0][1], key[1], strict=True)):
-                if old != new:
-                    return f"argument {i}, from {old[1:]} to {new[1:]}"
-            if self._last[0] == key:
-                return "a tensor or module that it used, which has been replaced"
-        return "the nesting of its arguments, grad mode, autocast or the default device"
+        if self._last is None:
+            return "its arguments"
+        return difference(self._function, self._last[0], key)
 
     def reset(self) -> None:
         """Forget every program, so that the next call traces afresh."""
@@ -150,14 +140,12 @@ class Compiled(Generic[P, R]):
 
     def report(self) -> Report:
         """The compile time, FLOPs and peak memory of the program that ran last."""
-        lowered = self._latest().lower()
-        compiled = lowered.compile()
-        memory = compiled.memory_analysis()
-        held = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
+        program = self._latest()
+        lowered = program.lower()
         # XLA cannot see into a native kernel, so it counts the plain forms that stand in for them on a GPU.
-        counted = self._latest().lower("cuda") if "@vbtensor_" in lowered.as_text() else compiled
+        counted = program.lower("cuda") if "@vbtensor_" in lowered.as_text() else lowered.compile()
         flops = (counted.cost_analysis() or {}).get("flops", 0.0)
-        return Report(self._latest().compile_seconds, flops, held + memory.temp_size_in_bytes)
+        return Report(program.compile_seconds, flops, program.peak_bytes)
 
     def as_text(self, platform: str | None = None) -> str:
         """The StableHLO of the program that ran last, for this machine or a platform such as "cuda"."""
@@ -171,48 +159,6 @@ class Compiled(Generic[P, R]):
     ) -> Compiled[Q, R]: ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
-
-
-def _parse(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Any]:
-    """The call, and the key that picks its programs."""
-    leaves: list[Any] = []
-    structure = nests.flatten((args, kwargs, context.key), leaves)
-    traced: list[int] = []
-    tensors: list[Variable] = []
-    kinds: list[Any] = []
-    for i, leaf in enumerate(leaves):
-        tensor: Variable
-        if leaf is None:
-            kinds.append((type(leaf), leaf))
-            continue
-        if isinstance(leaf, Variable):
-            tensor = leaf._live()
-            kinds.append((type(leaf), *leaf._form(), leaf._view))
-        elif isinstance(leaf, jax.Array | np.ndarray):
-            # The copy is needed: the program runs after this call returns, and may share NumPy's memory.
-            tensor = wrap(host_array(leaf) if isinstance(leaf, np.ndarray) else leaf)
-            kinds.append((type(leaf), tensor.shape, tensor.dtype, getattr(leaf, "weak_type", False)))
-        elif isinstance(leaf, float | np.floating):
-            tensor = Number._new(np.array(leaf, np.float64))
-            kinds.append((float, "a float"))
-        else:
-            by_value = isinstance(leaf, int | str | np.generic)
-            kinds.append((type(leaf), leaf if by_value else id(leaf) if isinstance(leaf, Stateful) else None))
-            continue
-        traced.append(i)
-        tensors.append(tensor)
-    config: Any = jax.config
-    modes = (
-        context.grad,
-        context.autocast,
-        config.jax_default_device,
-        config.jax_default_matmul_precision,
-        config.jax_enable_x64,
-        config.jax_debug_nans,
-        native.enabled,
-        dispatch.router and dispatch.router.selected(),
-    )
-    return Call(structure, leaves, traced, tensors), (structure, tuple(kinds), modes)
 
 
 @overload

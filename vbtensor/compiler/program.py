@@ -9,24 +9,32 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from ..core import faults, nests
+from ..core import commit, faults, nests
 from ..core.context import context, x64
 from ..core.devices import explain_mismatch
 from ..core.dtypes import FLOATS
 from ..core.tape import COMPILED
+from ..core.tracing import uncommitted
 from ..core.variable import Variable
+from ..core.views import clock
+from .calls import Call
 from .guards import set_attribute
 from .mesh import DataParallel
 from .options import ALWAYS, Options, tuned
-from .step import Call, Plan, sharing
+from .step import Plan, sharing
+
+_LARGE = 2**24  # bytes of scratch
 
 
 class Program:
     """A written tensor's array is donated, so XLA updates it in place.
 
     That is safe only while no one else holds the array. `_owned` says so: a replay sets it (to True, or to
-    the sharding of its mesh) and any other read clears it. What is not owned is copied first.
+    the sharding of its mesh) and any other read clears it. What is not owned is replaced by a copy.
+
+    A failed call would lose what was donated to it, so a call that might fail is given copies instead.
     """
 
     def __init__(
@@ -42,7 +50,12 @@ class Program:
         self._grad_forms = [form for _, form in plan.grads]
         self._donated = [i for i in plan.written if donate and i not in self._arguments]
         self._kept = sorted(set(plan.inputs) - set(self._donated))
-        self._constants = plan.constants if mesh is None else [mesh.replicate(c) for c in plan.constants]
+        with x64(plan.wide):
+            upload = mesh.replicate if mesh else _uploaded
+            plan.constants, self._no_fault = list(map(upload, plan.constants)), upload(faults.NO_FAULT)
+        self._fails_late, self._changes_state = commit.fails_late(), bool(plan.written or plan.new_grads)
+        # It takes the last fault as an input, and so need not wait for it. On a CPU waiting costs less.
+        self._gated = plan.checked or (bool(plan.written) and not self._fails_late)
         function = _gated(plan, self._donated + self._kept)
         function.__name__ = name
         placement = mesh.replicated if mesh else plan.device and jax.device_put(0, plan.device).sharding
@@ -50,7 +63,9 @@ class Program:
         self._jit: Callable[[Options], Any] = lambda chosen: jax.jit(
             function, donate_argnums=0, compiler_options=chosen, **options
         )
-        self.run: Any = None  # made by the first call
+        self.run: Any = None  # made by the first call, as are the next three
+        self.peak_bytes = self._new_bytes = 0
+        self._calls_python = False
 
     def lower(self, platform: str | None = None) -> Any:
         with x64(self.plan.wide):
@@ -82,8 +97,7 @@ class Program:
     def replay(self, tensors: list[Any]) -> Any:
         plan = self.plan
         if context.faults:
-            # A program with checks of its own takes the last fault as an input. Any other must wait for it.
-            faults.settle(wait=not plan.checked)
+            (faults.settle if self._fails_late and not self._gated else faults.poll)()
         if plan.require_apart:
             plan.require_apart([tensors[i] for i in plan.inputs], [tensors[i] for i in plan.written])
         for position, valid in plan.host_checks:
@@ -105,35 +119,57 @@ class Program:
                 raise
 
     def _launch(self, tensors: list[Any]) -> Any:
-        mark = self._mark
-        donated = [t._value for i in self._donated if (t := tensors[i])._owned is mark]
+        if self.run is None:
+            self._compile(tensors)
+        if self._calls_python or not self._is_sure_to_finish(tensors):
+            with commit.lock:
+                arguments = self._arrays(tensors, in_place=False)
+            outputs = jax.block_until_ready(self.run(*arguments))
+            with commit.Uninterrupted():
+                tensors = self._store(tensors, *outputs)
+        else:
+            with commit.Uninterrupted() if self._changes_state else commit.lock:
+                tensors = self._store(tensors, *self.run(*self._arrays(tensors, in_place=True)))
+        results = (_RESULT[kind](tensors, what) for kind, what in self.plan.results)
+        return nests.unflatten(self.plan.structure, results)
+
+    def _compile(self, tensors: list[Any]) -> None:
+        """Ahead of the launch, so that Ctrl-C need not wait for it and the call's needs are known."""
+        with commit.Uninterrupted():
+            arguments = self._arrays(tensors, in_place=True)
+        run = self._jit(ALWAYS) if self.mesh else tuned(self._jit, arguments)
+        lowered = run.lower(*arguments)
+        memory = lowered.compile().memory_analysis()
+        self._calls_python = any(f"python_{name}_callback" in lowered.as_text() for name in ("cpu", "gpu"))
+        spared = 0 if self._calls_python else memory.alias_size_in_bytes
+        self._new_bytes = memory.output_size_in_bytes + memory.temp_size_in_bytes - spared
+        self.peak_bytes = memory.argument_size_in_bytes + self._new_bytes
+        self.run, self.signature = run, jax.tree.map(_described, arguments)
+
+    def _is_sure_to_finish(self, tensors: list[Any]) -> bool:
+        """Whether its inputs are sound and its memory is to be had, where the runtime would not say."""
+        if not (self._fails_late and self._changes_state):
+            return True
+        # A large step also waits for the one before, so that the memory is taken as soon as it is found.
+        awaited = self.plan.inputs if self._new_bytes >= _LARGE else self._kept
+        with commit.lock:
+            commit.require_computed([tensors[i]._value for i in awaited])
+        return commit.has_room(self._new_bytes * (1 if self.mesh is None else self.mesh.size))
+
+    def _arrays(self, tensors: list[Any], in_place: bool) -> tuple[list[Any], list[Any], Any]:
+        """The arguments of `run`. Unless `in_place`, they can be lost or outlast the lock without harm."""
+        mark = self._mark if in_place else None
         if self.mesh is None and self.plan.device is None:
-            kept = [
-                t._value if not (t := tensors[i])._owned or t._owned is mark else t._read()
-                for i in self._kept
-            ]
+            kept = [t._value if (t := tensors[i])._owned is mark else t._read() for i in self._kept]
         else:
             kept = [self._placed(tensors[i], i in self._arguments) for i in self._kept]
+        donated = [t._value for i in self._donated if (t := tensors[i])._owned is mark]
         if len(donated) < len(self._donated):
-            donated = self._copying_unowned([tensors[i] for i in self._donated], kept)
-        fault = None
-        if self.plan.checked:
-            fault = context.faults[-1] if context.faults else faults.NO_FAULT
-            fault = fault if self.mesh is None else self.mesh.replicate(fault)
-        arguments = donated, kept + self._constants, fault
-        if self.signature is None:
-            self.run = self._jit(ALWAYS) if self.mesh else tuned(self._jit, arguments)
-            self.signature = jax.tree.map(_described, arguments)
-        # Once the call returns, the donated arrays are gone and its outputs are the only copy of the state.
-        # `map` hands them to `done` without passing through Python, where Ctrl-C could come between.
-        done: list[Any] = []
-        try:
-            done.extend(map(self.run, *zip(arguments, strict=True)))
-            return self._store(tensors, *done[0])
-        except KeyboardInterrupt:
-            if done:
-                self._store(tensors, *done[0])
-            raise
+            donated = self._copied([tensors[i] for i in self._donated], kept, in_place)
+        fault = self._no_fault if self._gated else None
+        if self._gated and context.faults:
+            fault = (uncommitted if self.mesh is None else self.mesh.replicate)(context.faults[-1])
+        return donated, kept + self.plan.constants, fault
 
     def _placed(self, tensor: Variable, is_argument: bool) -> Any:
         if self.mesh is None:
@@ -143,29 +179,38 @@ class Program:
         if tensor._require_apart:  # its memory is not its own, so it cannot keep the replicas
             return self.mesh.replicate(tensor._read())
         if tensor._owned is not self._mark:
-            tensor._value, tensor._owned = self.mesh.replicate(tensor._read()), self._mark
+            tensor._owned, tensor._value = self._mark, self.mesh.replicate(tensor._read())
         return tensor._value
 
-    def _copying_unowned(self, tensors: list[Any], kept: list[Any]) -> list[Any]:
-        unowned = [k for k, tensor in enumerate(tensors) if tensor._owned is not self._mark]
-        arrays = [tensor._value if tensor._owned is self._mark else tensor._read() for tensor in tensors]
+    def _copied(self, tensors: list[Any], kept: list[Any], in_place: bool) -> list[Any]:
+        """Arrays to donate. In place, each tensor lets go of its old array before the next is copied."""
         # Copies go where the outputs will be, or the next call would find new placements and compile again.
-        places = (a.device for a in (*arrays, *kept) if getattr(a, "committed", False))
+        places = (a.device for a in (*(t._value for t in tensors), *kept) if getattr(a, "committed", False))
         device = next((place for place in places if isinstance(place, jax.Device)), None)  # not a sharding
-        for k in unowned:
+        del places
+        arrays = []
+        for tensor in tensors:
+            if in_place and tensor._owned is self._mark:
+                arrays.append(tensor._value)
+                continue
             if self.mesh is not None:
-                arrays[k] = self.mesh.replicate(arrays[k])
+                arrays.append(self.mesh.replicate(tensor._read()))
             else:
-                there = None if getattr(arrays[k], "committed", False) else device
-                arrays[k] = jax.device_put(arrays[k], there, may_alias=False)
+                there = None if getattr(tensor._read(), "committed", False) else device
+                arrays.append(jax.device_put(tensor._read(), there, may_alias=False))
+            commit.require_computed(arrays[-1:])
+            if in_place and not tensor._require_apart:
+                tensor._owned, tensor._value = self._mark, arrays[-1]
         return arrays
 
-    def _store(self, tensors: list[Any], written: list[Any], created: list[Any], fault: Any) -> Any:
-        plan, mark = self.plan, self._mark
+    def _store(self, tensors: list[Any], written: list[Any], created: list[Any], fault: Any) -> list[Any]:
+        """Leave the state as the call did. Gives the tensors at all the plan's positions."""
+        plan, mark, now = self.plan, self._mark, next(clock)
         for i, array in zip(plan.written, written, strict=True):
             tensor = tensors[i]
-            tensor._value = array
             tensor._owned = mark
+            tensor._value = array
+            tensor._written = now
         if fault is not None:
             context.faults.append(fault if self.mesh is None else fault.addressable_data(0))
         tensors = list(tensors)
@@ -182,7 +227,7 @@ class Program:
             tensors[owner]._grad = None if gradient is None else tensors[gradient]
         for reference, name, value in plan.attributes:
             set_attribute(reference(), name, value)  # type: ignore[arg-type]
-        return nests.unflatten(plan.structure, (_RESULT[kind](tensors, what) for kind, what in plan.results))
+        return tensors
 
 
 _RESULT: dict[str, Callable[[list[Any], Any], Any]] = {
@@ -191,6 +236,10 @@ _RESULT: dict[str, Callable[[list[Any], Any], Any]] = {
     "constant": lambda _, value: copy.copy(value),
     "reference": lambda _, reference: reference(),
 }
+
+
+def _uploaded(array: Any) -> Any:
+    return array if isinstance(array, jax.Array) else jax.device_put(np.array(array))
 
 
 def _described(array: Any) -> jax.ShapeDtypeStruct:
@@ -206,7 +255,7 @@ def _gated(plan: Plan, order: list[int]) -> Callable[..., Any]:
         arrays = donated + kept
         before = dict(zip(order, arrays, strict=False))
         (written, created), fault = plan.function([before[i] for i in plan.inputs] + arrays[len(order) :])
-        if plan.checked:
+        if earlier is not None:
             fault = faults.first(earlier, fault)
             bad = fault[0] != 0
             written = [jnp.where(bad, before[i], new) for i, new in zip(plan.written, written, strict=True)]
@@ -214,6 +263,6 @@ def _gated(plan: Plan, order: list[int]) -> Callable[..., Any]:
                 jnp.where(bad, jnp.nan if is_result else 0, new) if new.dtype in FLOATS else new
                 for (_, _, is_result), new in zip(plan.created, created, strict=True)
             ]
-        return written, created, fault
+        return written, created, fault if plan.checked else None
 
     return function

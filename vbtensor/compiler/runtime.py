@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 
 from ..kernels.native.build import cache_folder
 
@@ -19,5 +20,6 @@ def enable_compilation_cache(folder: str | os.PathLike[str] | None = None) -> Pa
     folder = folder or jax.config.jax_compilation_cache_dir  # type: ignore[attr-defined]
     path = Path(folder or cache_folder()).expanduser()
     jax.config.update("jax_compilation_cache_dir", str(path))
+    compilation_cache.reset_cache()  # JAX reads the folder only once, at the first compilation
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     return path

@@ -17,10 +17,10 @@ import numpy as np
 from ..core import faults, nests
 from ..core.context import Mode
 from ..core.devices import Device
-from ..core.dtypes import float32
 from ..core.stateful import Stateful
 from ..core.variable import UNREAD, Variable, wrap
-from ..ops.arguments import cast
+from ..core.views import Sealed, across_trace
+from .calls import Call
 from .capture import Capture
 from .guards import Guards
 from .mesh import DataParallel
@@ -31,16 +31,6 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Call:
-    """The arguments of one call. `tensors` holds the leaves that are traced, at the places in `traced`."""
-
-    structure: Hashable
-    leaves: list[Any]
-    traced: list[int]
-    tensors: list[Variable]
-
-
-@dataclass
 class Plan:
     state: list[weakref.ref[Variable]] = field(default_factory=list)
     forms: list[tuple[Any, ...]] = field(default_factory=list)  # of the state
@@ -48,7 +38,7 @@ class Plan:
     sharing: list[int] = field(default_factory=list)  # see `sharing`
     inputs: list[int] = field(default_factory=list)
     written: list[int] = field(default_factory=list)
-    created: list[tuple[Any, bool, bool]] = field(default_factory=list)  # wrapper, view, is a result
+    created: list[tuple[Any, Sealed | None, bool]] = field(default_factory=list)  # wrapper, view, is a result
     histories: list[tuple[int, bool, bool]] = field(
         default_factory=list
     )  # position, requires grad, is a leaf
@@ -128,7 +118,8 @@ class Step(Capture):
             slot = self.slots.get(id(double))
             if slot and slot.written and not isinstance(call.leaves[i], Variable):
                 raise RuntimeError(
-                    "vb.jit: the function wrote to a NumPy argument. Pass a tensor, or write x = x + y."
+                    "vb.jit: the function wrote to a PyTorch or NumPy argument. Pass a vb.tensor, or write "
+                    "x = x + y."
                 )
             if (
                 slot
@@ -146,7 +137,8 @@ class Step(Capture):
         plan = self.plan
         leaves: list[Any] = []
         plan.structure = nests.flatten(result, leaves)
-        leaves = [cast(x, float32) if isinstance(x, Variable) and x._is_number else x for x in leaves]
+        # A float argument that is handed back is a new number, and no tensor of the caller's.
+        leaves = [x._new(x._read()) if isinstance(x, Variable) and x._is_number else x for x in leaves]
         pending: list[Any] = [leaf for leaf in leaves if isinstance(leaf, Variable)]
         pending += [slot.shadow._grad for slot in self.slots.values()]
         for tensor in pending:  # give every outside tensor that is left somewhere a slot
@@ -171,7 +163,8 @@ class Step(Capture):
             if id(tensor) not in position:
                 here = position[id(tensor)] = len(tensors) + len(created)
                 created.append(tensor._read())
-                plan.created.append((tensor._wrap_result or wrap, tensor._view, is_result))
+                wrapper = tensor._new if tensor._is_number else tensor._wrap_result or wrap
+                plan.created.append((wrapper, across_trace(tensor._view), is_result))
                 if tensor._requires_grad:
                     plan.histories.append((here, True, tensor._edge is None))
                 if tensor._grad is not None:
@@ -204,9 +197,11 @@ class Step(Capture):
             return "constant", leaf
         if isinstance(leaf, Stateful) and id(leaf) not in guards.newborn:
             return "reference", weakref.ref(leaf, self._on_death)
+        library = type(leaf).__module__.partition(".")[0]
+        origin = f" from {library}, which vb.tensor would convert" if hasattr(leaf, "__array__") else ""
         raise TypeError(
-            f"vb.jit: the function returned a {type(leaf).__name__}. Return tensors and plain values, in "
-            "tuples, lists, dicts or named tuples."
+            f"vb.jit: the function returned a {type(leaf).__name__}{origin}. Return tensors and plain "
+            "values, in tuples, lists, dicts or named tuples."
         )
 
     def _stand_in(self, tensor: Any) -> Any:

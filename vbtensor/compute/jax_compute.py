@@ -192,10 +192,10 @@ class JaxCompute(Residency, TensorCompute, TensorComputeF):
         return self._run(reductions.prod, t, axis=_single("prod", axis))
 
     def argmax(self, t: TensorLike, axis: int | None = None) -> Tensor:
-        return self._run(reductions.argmax, t, axis=axis)
+        return self._run(reductions.argmax, t, axis=axis).int()
 
     def argmin(self, t: TensorLike, axis: int | None = None) -> Tensor:
-        return self._run(reductions.argmin, t, axis=axis)
+        return self._run(reductions.argmin, t, axis=axis).int()
 
     def _in_float64(self, name: str, reduce: Callable[..., Tensor], t: TensorLike) -> float:
         with no_grad():
@@ -311,7 +311,8 @@ class JaxCompute(Residency, TensorCompute, TensorComputeF):
         return self._run(lambda *moved: shapes.concat(moved, axis), *parts)
 
     def topk(self, t: TensorLike, k: int) -> tuple[Tensor, Tensor]:
-        return self._run(reductions.topk, t, k=k)
+        values, indices = self._run(reductions.topk, t, k=k)
+        return values, indices.int()
 
     def spmm(self, csr: SparseCsr, dense: TensorLike) -> Tensor:
         checks.sparse_product(csr, dense)
@@ -408,7 +409,7 @@ class JaxCompute(Residency, TensorCompute, TensorComputeF):
 
 def as_copy(result: Tensor) -> Tensor:
     """sciBASIC's transposes and slices are tensors of their own, so unlike the core's they take writes."""
-    result._view = False
+    result._view = None
     return result
 
 

@@ -43,7 +43,9 @@ def sweep(
             found[key] = edge, accumulate(found[key][1] if key in found else None, gradient)
 
     watching = context.anomaly
-    with Mode(grad=create, anomaly=False):
+
+    @Mode(grad=create, anomaly=False)
+    def run() -> None:
         for edge, gradient in seeds:
             send(edge, gradient)
         while nodes:
@@ -58,6 +60,8 @@ def sweep(
                 send(parent, gradient)
             if not retain:
                 node.free()
+
+    run()
     return found
 
 
@@ -115,7 +119,7 @@ def _pull(
         _rejoin(x, parent) if create and parent else x
         for x, parent in zip(node.inputs, node.parents, strict=True)
     ]
-    gradients = call(node.op.backward(needs), [*inputs, *cotangents])
+    gradients = call(node.op.backward(needs, node.precision), [*inputs, *cotangents])
     return list(zip((parent for parent, need in edges if need), gradients, strict=True))
 
 

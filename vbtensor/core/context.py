@@ -50,9 +50,14 @@ class Mode:
         self._fields = fields
         self._saved: list[dict[str, Any]] = []
 
-    def __enter__(self) -> None:
+    def _now(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The fields to set, and what they are before."""
         fields = self._fields | {"grad_trace": trace_state()} if "grad" in self._fields else self._fields
-        self._saved.append({name: getattr(context, name) for name in fields})
+        return fields, {name: getattr(context, name) for name in fields}
+
+    def __enter__(self) -> None:
+        fields, before = self._now()
+        self._saved.append(before)
         vars(context).update(fields)
 
     def __exit__(self, *_: object) -> None:
@@ -60,8 +65,13 @@ class Mode:
 
     def __call__(self, function: F) -> F:
         def call(*args: Any, **kwargs: Any) -> Any:
-            with Mode(**self._fields):
+            # Not `with`: Ctrl-C can come as `__exit__` begins, and would leave the mode on for good.
+            (fields, before), state = self._now(), vars(context)
+            try:
+                state.update(fields)
                 return function(*args, **kwargs)
+            finally:
+                state.update(before)
 
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
             # The mode holds while the generator runs, and not while its consumer does.
@@ -118,6 +128,11 @@ def detect_anomaly() -> Mode:
 def in_jax_transform() -> bool:
     """Whether the innermost trace is one of the user's own, such as `jax.grad` or `jax.vmap`."""
     return trace_state() != (EAGER if context.capture is None else context.capture.trace)
+
+
+def matmul_precision() -> str | None:
+    """What `jax.default_matmul_precision` has set."""
+    return jax.config.jax_default_matmul_precision  # type: ignore[attr-defined, no-any-return]
 
 
 def x64(needed: bool = True) -> AbstractContextManager[Any]:

@@ -12,14 +12,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .context import context, x64
+from .context import context, matmul_precision, x64
 from .devices import explain_mismatch
-from .dtypes import FLOATS, WIDE, float32, float64, host_array
+from .dtypes import FLOATS, WIDE, float32, float64, host_array, int64
 from .tape import UNTAPED, Node
 from .tracing import EAGER, is_traced, name_scope_here, trace_state
 from .variable import Variable, wrap
 
 if TYPE_CHECKING:
+    from ..compiler.capture import Capture
     from ..tensors import Tensor
     from .tape import Edge
 
@@ -50,11 +51,12 @@ class Op:
         self.wide = options.get("dtype") in WIDE
 
         def forward(*arrays: Any) -> Any:
-            return jax.tree.map(_strong, kernel(*arrays, **options))
+            result = jax.tree.map(_strong, kernel(*arrays, **options))
+            return unwidened(result, arrays) if pure and options.get("dtype", float32) != float64 else result
 
         forward.__name__ = name
         self.forward = jax.jit(forward) if pure else forward
-        self._backwards: dict[tuple[bool, ...], Op] = {}
+        self._backwards: dict[tuple[tuple[bool, ...], str | None], Op] = {}
 
     def vjp(self, needs: Sequence[bool], inputs: Sequence[Any]) -> tuple[Any, Callable[..., Any]]:
         """The result, and a function from one cotangent (or None) per output to the needed gradients."""
@@ -74,16 +76,17 @@ class Op:
 
         return result, pullback
 
-    def backward(self, needs: tuple[bool, ...]) -> Op:
+    def backward(self, needs: tuple[bool, ...], precision: str | None) -> Op:
         """The op from (inputs, cotangents) to gradients. Being an op, it has a backward op in turn."""
-        if needs not in self._backwards:
+        if (key := (needs, precision)) not in self._backwards:
 
             def gradients(*arrays: Any) -> Any:
-                return self.vjp(needs, arrays[: len(needs)])[1](*arrays[len(needs) :])
+                with jax.default_matmul_precision(precision or matmul_precision()):
+                    return self.vjp(needs, arrays[: len(needs)])[1](*arrays[len(needs) :])
 
-            self._backwards[needs] = Op(f"{self.name}_backward", gradients, {}, self.pure)
-            self._backwards[needs].wide = self.wide
-        return self._backwards[needs]
+            self._backwards[key] = Op(f"{self.name}_backward", gradients, {}, self.pure)
+            self._backwards[key].wide = self.wide
+        return self._backwards[key]
 
 
 @overload
@@ -107,25 +110,26 @@ def _op(kernel: Callable[..., Any], options: tuple[tuple[str, Any], ...]) -> Op:
 def call(op: Op, operands: Sequence[Any]) -> Any:
     arrays: list[Any] = []
     parents: list[Edge | None] = []
-    wide, numbers, recording, wrap_result = op.wide, False, False, None
+    wide, numbers, recording, reachable, wrap_result = op.wide, False, False, False, None
     for operand in operands:
         parent = None
         if isinstance(operand, Variable):
             array, live = operand._read(), operand._live()
             if live._requires_grad and context.grad:
                 parent, recording = live._edge or (live, 0), True
+                reachable = reachable or parent[0] is not UNTAPED
             numbers |= operand._is_number
             wide = wide or (array.dtype in WIDE and not operand._is_number)
             wrap_result = wrap_result or operand._wrap_result
         else:
-            array = as_operand(operand)
+            array = as_operand(operand, operands)
             wide = wide or getattr(array, "dtype", None) in WIDE
         arrays.append(array)
         parents.append(parent)
 
     capture, state = context.capture, trace_state()
     foreign = state != (EAGER if capture is None else capture.trace)
-    taped = not foreign and (capture is None or capture.taped)
+    taped = reachable and not foreign and _is_taped(capture)
     if wide and foreign:
         _require_x64(op, arrays)
     if numbers:
@@ -143,7 +147,7 @@ def call(op: Op, operands: Sequence[Any]) -> Any:
                 pullback = _as_at_forward_time(pullback, wide)
             elif result is None:
                 result = op.forward(*arrays)
-            if not taped and not context.grad and context.grad_trace == state:
+            if not context.grad and context.grad_trace == state and (foreign or not _is_taped(capture)):
                 result = jax.lax.stop_gradient(result)  # JAX differentiates here, so it must hear of no_grad
     except (TypeError, ValueError) as error:
         explain_mismatch(op.name, error, [a for a in arrays if not is_traced(a)])
@@ -152,7 +156,7 @@ def call(op: Op, operands: Sequence[Any]) -> Any:
         raise
 
     origin = _watch_for_nan(op, arrays, result) if context.anomaly else None
-    node = Node(op, arrays, parents, pullback, origin) if recording and taped else None
+    node = Node(op, arrays, parents, pullback, origin, matmul_precision()) if recording and taped else None
     outputs = []
     for index, array in enumerate(result if isinstance(result, tuple) else (result,)):
         output = (wrap_result or wrap)(array)
@@ -162,13 +166,37 @@ def call(op: Op, operands: Sequence[Any]) -> Any:
     return tuple(outputs) if isinstance(result, tuple) else outputs[0]
 
 
-def as_operand(value: Any) -> Any:
+def _is_taped(capture: Capture | None) -> bool:
+    return capture is None or capture.taped
+
+
+def as_operand(value: Any, beside: Sequence[Any] = ()) -> Any:
     """Tensors, JAX arrays, Python numbers and None as they are; anything else as a private NumPy array."""
     if value is None or type(value) in (float, int, bool) or isinstance(value, Variable | jax.Array):
         return value
     if isinstance(value, np.number | np.bool_):
         return value.item()  # so that x / np.sqrt(d) does not widen x
-    return host_array(value)
+    return host_operand(value, beside)
+
+
+def host_operand(value: Any, beside: Sequence[Any]) -> np.ndarray[Any, Any]:
+    """`host_array`, in which a list of floats keeps all its digits if it stands beside a float64 operand."""
+    array = host_array(value)
+    if array.dtype == float32 and isinstance(value, list | tuple) and any(map(_is_float64, beside)):
+        return host_array(value, float64)
+    return array
+
+
+def _is_float64(x: Any) -> bool:
+    return getattr(x, "dtype", float32) == float64 and not (np.isscalar(x) or getattr(x, "_is_number", False))
+
+
+def unwidened(result: Any, arrays: Sequence[Any]) -> Any:
+    """`result`, with float64 rounded to float32 if only int64 operands put JAX in its 64-bit mode."""
+    dtypes = {x.dtype for x in arrays if hasattr(x, "dtype") and not getattr(x, "weak_type", False)}
+    if dtypes & WIDE != {int64}:
+        return result
+    return jax.tree.map(lambda y: y.astype(float32) if y.dtype == float64 else y, result)
 
 
 def _strong(array: Any) -> Any:
@@ -203,19 +231,22 @@ def _adapt_numbers(
     if not others and not op.options:
         kind = type(operands[is_number.index(True)])
         return arrays, True, lambda y: kind._new(y) if (y.shape, y.dtype) == ((), float64) else wrap(y)
+    floats = [dtype for dtype in others if dtype in FLOATS]
     with x64():
-        dtype = jnp.result_type(*([d for d in others if d in FLOATS] or [float64 if wide else float32]))
+        dtype = jnp.result_type(*(floats or [float64 if wide else float32]))
         arrays = [
             a.astype(jnp.promote_types(dtype, float32)) if n else a
             for a, n in zip(arrays, is_number, strict=True)
         ]
-    if dtype.itemsize < 4:  # weakly typed, as a plain float is, so that it is not rounded before the kernel
-        arrays = [jax.lax.full_like(0.0, a) if n else a for a, n in zip(arrays, is_number, strict=True)]
+    # Weakly typed, as a plain float is, so that it is not rounded before the kernel and widens nothing.
+    if dtype.itemsize < 4 or (others and not floats):
+        with x64(dtype == float64):
+            arrays = [jax.lax.full_like(0.0, a) if n else a for a, n in zip(arrays, is_number, strict=True)]
     return arrays, wide, wrap_result
 
 
 def _require_x64(op: Op, arrays: list[Any]) -> None:
-    if not jax.config.jax_enable_x64 and any(getattr(a, "dtype", float32) == float64 for a in arrays):  # type: ignore[attr-defined]
+    if not jax.config.jax_enable_x64 and any(map(_is_float64, arrays)):  # type: ignore[attr-defined]
         raise TypeError(
             f"{op.name}: float64 inside a JAX transform would be rounded to float32. Put the whole "
             "transform inside `with jax.enable_x64(True):`, or use float32."

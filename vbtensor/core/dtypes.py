@@ -30,29 +30,43 @@ _ALL = FLOATS | INTEGERS | {bool_}
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
-    """The dtype that `dtype` names. Python's `float` and `int` mean float32 and int32, as for lists."""
-    found = float32 if dtype is float else int32 if dtype is int else np.dtype(dtype).newbyteorder("=")
+    """The dtype that `dtype` names. Python's `float` and `int` mean float32 and int64, as for lists."""
+    found = float32 if dtype is float else int64 if dtype is int else np.dtype(dtype).newbyteorder("=")
     if found not in _ALL:
         raise TypeError(f"A tensor holds floats, integers or bools, not {found}. Convert the data first.")
     return found
 
 
 def host_array(data: Any, dtype: DType | None = None) -> np.ndarray[Any, Any]:
-    """A private, native-endian copy of `data`. Arrays keep their dtype; lists give float32 or int32."""
+    """A private, native-endian copy of `data`. Arrays keep their dtype; numbers give float32 or int64."""
     if isinstance(data, np.ma.MaskedArray):
         raise TypeError("A tensor has no mask. Choose what masked cells hold first: array.filled(value).")
     try:
         array = np.asarray(data)
     except jax.errors.TracerArrayConversionError:
         raise TypeError("A list of traced values cannot become a tensor. Write vb.stack(values).") from None
+    except (TypeError, RuntimeError) as error:
+        if type(data).__module__.partition(".")[0] != "torch":
+            raise
+        raise TypeError(
+            f"This PyTorch tensor cannot be read as it is ({error}). Write vb.from_dlpack(x.detach()); no "
+            "gradient flows back to PyTorch."
+        ) from None
     if array.dtype == object:
         raise TypeError(f"Expected a tensor, an array, a list of numbers or a number, got {data!r:.80}.")
     own = as_dtype(array.dtype)
     if dtype is None:
-        dtype = own if hasattr(data, "dtype") else {float64: float32, int64: int32}.get(own, own)
+        dtype = own if _has_a_dtype(data) else {float64: float32, uint64: int64}.get(own, own)
     if dtype in INTEGERS and array.size and not np.can_cast(own, dtype):
         limits = np.iinfo(dtype)
         for value in (array.min().item(), array.max().item()):
             if not limits.min - 1 < value < limits.max + 1:
                 raise OverflowError(f"{value} does not fit in {dtype}. Choose a dtype that holds it.")
     return np.array(array, dtype, order="C")
+
+
+def _has_a_dtype(data: Any) -> bool:
+    """Whether it is an array, a table such as pandas', or a list of those, and not of Python's numbers."""
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    return not isinstance(data, list | tuple | range) and type(data) not in (float, int)

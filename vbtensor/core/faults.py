@@ -7,6 +7,7 @@ next program, and the host raises when it next looks.
 
 import atexit
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -15,9 +16,10 @@ import numpy as np
 
 from .context import context, in_jax_transform, x64
 from .dtypes import WIDE
-from .tracing import is_traced
+from .tracing import EAGER, is_traced, trace_state, uncommitted
 
 NO_FAULT = np.zeros(2, np.int32)
+_MOST_UNSEEN = 32  # faults. Even one that is ready costs a transfer to look at
 
 
 class Range(NamedTuple):
@@ -86,11 +88,38 @@ def raise_if_set(fault: Any) -> None:
         )
 
 
-def settle(wait: bool = True) -> None:
-    """Raise the fault of an earlier compiled call, if there is one."""
-    pending = context.faults
-    while pending and (wait or pending[0].is_ready()):
-        raise_if_set(pending.popleft())
+def settle() -> None:
+    """Wait for the checks of earlier compiled calls, and raise if one has failed."""
+    if pending := context.faults:
+        newest = pending[-1]  # it carries on any earlier one
+        raise_if_set(newest)
+        pending.clear()
+
+
+def poll() -> None:
+    """Now and then, look at the checks that have finished."""
+    pending, finished = context.faults, None
+    if len(pending) >= _MOST_UNSEEN:
+        while len(pending) > 1 and pending[0].is_ready():
+            finished = pending.popleft()
+        if finished is not None:
+            raise_if_set(finished)
+
+
+def unless_pending(old: Callable[[], Any], new: Any) -> Any:
+    """`new`, or `old()` if a compiled call turns out to have failed. The device chooses, so no one waits."""
+    if not context.faults:
+        return new
+    if jax.default_backend() == "cpu" or trace_state() != EAGER:
+        settle()
+        return new
+    with x64(new.dtype in WIDE):
+        return _either(uncommitted(context.faults[-1]), uncommitted(old()), new)
+
+
+@jax.jit
+def _either(fault: jax.Array, old: jax.Array, new: jax.Array) -> jax.Array:
+    return jnp.where(fault[0] != 0, old, new)
 
 
 @atexit.register

@@ -19,7 +19,7 @@ _clock = itertools.count()
 class Node:
     """It holds arrays, not tensors, so a later write to an input cannot change the gradient."""
 
-    __slots__ = ("inputs", "op", "order", "origin", "parents", "pullback")
+    __slots__ = ("inputs", "op", "order", "origin", "parents", "precision", "pullback")
 
     def __init__(
         self,
@@ -28,12 +28,14 @@ class Node:
         parents: Sequence[Edge | None],
         pullback: Callable[..., Any] | None,
         origin: str | None,
+        precision: str | None,
     ) -> None:
         self.op = op
         self.inputs: Sequence[Any] | None = inputs  # None once freed
         self.parents = parents
         self.pullback = pullback  # set where the VJP was taken at forward time
         self.origin = origin  # the user's line, under `detect_anomaly`
+        self.precision = precision  # of matrix products, which the backward pass keeps to
         self.order = next(_clock)
 
     def free(self) -> None:
@@ -56,7 +58,7 @@ COMPILED = Barrier(
     "(forward, backward() and optimizer.step() in one function), or detach() the tensor that crosses."
 )
 UNTAPED = Barrier(
-    "backward() reached a tensor made inside a JAX transform or the body of vb.scan or vb.checkpoint, where "
-    "the tape is off. Differentiate with jax.grad there, or call backward() on the result of vb.scan or "
-    "vb.checkpoint."
+    "backward() reached a tensor made inside a JAX transform (jax.vmap, jax.jit, jax.tree.map) or the body "
+    "of vb.scan or vb.checkpoint, where the tape is off. Wrap the JAX function in vb.op and pass it every "
+    "tensor that needs a gradient, differentiate with jax.grad, or detach() the result if it needs none."
 )

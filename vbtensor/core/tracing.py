@@ -17,8 +17,29 @@ _input = core.Primitive("input")
 _input.def_abstract_eval(lambda *, aval: aval)
 
 
+def trace_state_if_any() -> object:
+    """`trace_state`, or None in the moments between two traces, in which JAX may flatten a pytree."""
+    try:
+        return trace_state()
+    except AssertionError:
+        return None
+
+
 def is_traced(array: object) -> bool:
     return isinstance(array, jax.core.Tracer)
+
+
+def is_concrete(array: object) -> bool:
+    """Whether it is a JAX array that has, or is getting, values."""
+    return isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer)
+
+
+def uncommitted(array: Any) -> Any:
+    """The same memory, free to go to whichever device uses it. JAX's public way leads through the host."""
+    if not is_concrete(array) or not array.committed or len(array.devices()) > 1:
+        return array
+    place = jax.sharding.SingleDeviceSharding(*array.devices())
+    return type(array)(jax.core.ShapedArray(array.shape, array.dtype), place, [array], committed=False)
 
 
 def outside_traces() -> AbstractContextManager[Any]:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
 import numpy as np
 
-from . import faults
+from . import commit, faults
 from .context import context, x64
 from .devices import Device
 from .dtypes import FLOATS, WIDE, DType, host_array
+from .tape import UNTAPED
 from .tracing import EAGER, is_traced, outside_traces, trace_state
+from .views import Sealed, View, across_trace, clock
 
 if TYPE_CHECKING:
     from ..compiler.capture import Capture
@@ -38,13 +41,15 @@ class Variable:
         "_trace",
         "_value",
         "_view",
+        "_written",
     )
 
     _value: Any
     _requires_grad: bool
     _edge: Edge | None  # None on a leaf
     _grad: Tensor | None
-    _view: bool  # PyTorch would share memory with the tensor this came from, so writes are refused
+    _view: View | Sealed | None  # where NumPy and PyTorch would share memory with another tensor
+    _written: int  # when its values were last replaced, other than through a view
     _owned: Any  # truthy while no one else can hold `_value`, so a program may donate it; see `Program`
     _capture: Capture | None  # the capture, and the JAX trace, that it was made in
     _trace: object
@@ -65,8 +70,9 @@ class Variable:
 
     def _hold(self, array: Any) -> None:
         self._value = array
-        self._requires_grad = self._view = self._owned = False
-        self._edge = self._grad = None
+        self._requires_grad = self._owned = False
+        self._edge = self._grad = self._view = None
+        self._written = 0
         self._capture = context.capture
         self._trace = trace_state()
 
@@ -84,11 +90,14 @@ class Variable:
     def _read(self) -> Any:
         """The array. Whoever asks may keep it, so from now on it must not be donated."""
         live = self._live()
-        if live._owned:
-            if live._owned is not True:  # replicated over a mesh; eager code works on one copy
+        array = live._value  # first, since a program in another thread sets `_owned` before it sets this
+        if not live._owned:
+            return array
+        with commit.lock:
+            if live._owned not in (True, False):  # replicated over a mesh; eager code works on one copy
                 live._value = live._value.addressable_data(0)
             live._owned = False
-        return live._value
+            return live._value
 
     def _writable(self) -> Variable:
         """`_live()` for a caller about to change something."""
@@ -99,14 +108,11 @@ class Variable:
                 "lax.scan), where the write would be lost. Use vb.jit or vb.scan, call model.eval(), or "
                 "rebuild the model inside with vb.combine and draw random numbers under `with vb.rng(key)`."
             )
-        if context.faults and context.capture is None:
-            faults.settle()
         return live
 
     def _write(self, array: Any) -> None:
         """Replace the array with one of the same shape and dtype. The caller has checked that."""
-        live = self._writable()
-        live._value, live._owned = array, False
+        write_together([(self, array)])
 
     def _set_history(self, requires_grad: bool, edge: Edge | None) -> None:
         live = self._live()
@@ -120,6 +126,8 @@ class Variable:
             raise RuntimeError(
                 "A tensor cannot be moved, cast or reshaped in place under vb.jit. Do it before."
             )
+        if context.capture is None:
+            faults.settle()
         self._write(array)
         self._epoch[0] += 1
 
@@ -127,7 +135,7 @@ class Variable:
         """A double that `vb.jit` traces in place of an argument, so that it is known by position alone."""
         double = self._new(self._read())
         double._requires_grad, double._edge, double._grad = self._requires_grad, self._edge, self._grad
-        double._view, double._capture, double._trace = self._view, None, EAGER
+        double._view, double._capture, double._trace = across_trace(self._view), None, EAGER
         return double
 
     def _form(self) -> tuple[Any, ...]:
@@ -175,7 +183,9 @@ class Variable:
         """The `jax.Device` that holds it. None while tracing, which `device=` and `to` accept."""
         if context.capture is not None or is_traced(self._value):
             return None
-        return self._read().device
+        with commit.lock:  # not through `_read`, which would cost the next step a copy
+            self._live()
+            return (self._value if self._owned is True else self._read()).device
 
     @property
     def is_leaf(self) -> bool:
@@ -189,13 +199,19 @@ class Variable:
     @requires_grad.setter
     def requires_grad(self, flag: bool) -> None:
         live = self._live()
+        edge = None if self._left_jax() else live._edge
         if flag and self.dtype not in FLOATS:
             raise TypeError(f"Only float tensors can require grad, and this is {self.dtype}. Call .float().")
-        if not flag and live._edge is not None:
+        if not flag and edge is not None:
             raise RuntimeError("requires_grad can be turned off only on a leaf. Write x = x.detach().")
-        if flag and live._edge is None:
-            live._view = False  # `x.detach().requires_grad_()` starts a tensor of its own
-        self._set_history(bool(flag), live._edge)
+        if flag and edge is None:
+            live._view = None  # `x.detach().requires_grad_()` starts a tensor of its own
+        self._set_history(bool(flag), edge)
+
+    def _left_jax(self) -> bool:
+        """Whether its whole history lies in a JAX transform, so that the tape has nothing to lose."""
+        edge = self._live()._edge
+        return edge is not None and edge[0] is UNTAPED
 
     @property
     def grad(self) -> Tensor | None:
@@ -217,6 +233,19 @@ class Variable:
                     f"{value.dtype} {value.shape}."
                 )
         self._writable()._grad = value
+
+
+def write_together(writes: Iterable[tuple[Variable, Any]], through_view: bool = False) -> None:
+    """Give each tensor its new array, of the same shape and dtype: all of them, or after an error none."""
+    pairs = [(tensor._writable(), array) for tensor, array in writes]
+    if context.capture is None:
+        pairs = [(x, array if x._portable else faults.unless_pending(x._read, array)) for x, array in pairs]
+        commit.require_computed(array for x, array in pairs if not x._portable)
+    with commit.Uninterrupted() if len(pairs) > 1 else commit.lock:
+        for live, array in pairs:
+            live._value, live._owned = array, False
+            if not through_view:
+                live._view, live._written = None, next(clock)
 
 
 def wrap(array: Any) -> Tensor:

@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from . import native
 from .fused import define_fused
+from .primitive import partitioned
 from .reductions import softmax
 
 _products = functools.partial(jnp.einsum, "...qd,...kd->...qk")
@@ -46,17 +47,14 @@ def attention(q: Array, k: Array, v: Array, mask: Array | None, *, causal: bool,
     def plain(q: Array, k: Array, v: Array) -> Array:
         return weighted_values(attention_weights(q, k, mask, causal=causal, scale=scale), v)
 
-    def fused(q: Array, k: Array, v: Array) -> Array:
-        q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))  # JAX puts the length before the heads
-        y = jax.nn.dot_product_attention(q, k, v, scale=scale, is_causal=causal, implementation="cudnn")
-        return y.swapaxes(1, 2)
-
     def in_cpp(q: Array, k: Array, v: Array) -> Array:
         return _native_attention(q, k, v, causal=causal, scale=scale)[0]  # type: ignore[no-any-return]
 
     # A mask stays with the plain form, which alone promises zeros for a query that sees nothing.
-    if mask is None and _cudnn_takes(q, k, v) and _has_cudnn_attention():
-        return lax.platform_dependent(q, k, v, cuda=fused, default=plain)  # type: ignore[no-any-return]
+    if mask is None and _cudnn_takes(q, k, v) and _has_cudnn_attention() and not partitioned(q, k, v):
+        # JAX gives a lowering the devices, which cuDNN's op needs, only if it finds that op in the program.
+        shown = jax.make_jaxpr(functools.partial(_run_cudnn, causal=causal, scale=scale))(q, k, v)
+        return _cudnn_attention(q, k, v, causal=causal, scale=scale, shown=shown)[0]  # type: ignore[no-any-return]
     if mask is None and _native_takes(q, k, v):
         return lax.platform_dependent(q, k, v, cpu=in_cpp, default=plain)  # type: ignore[no-any-return]
     return plain(q, k, v)
@@ -90,13 +88,26 @@ def _run_native(*arrays: Array, causal: bool, scale: float) -> list[Array]:
     return [x.swapaxes(1, 2) for x in found]
 
 
-_native_attention = define_fused(
-    "attention",
-    lambda q, k, v, **options: [weighted_values(attention_weights(q, k, None, **options), v)],
-    _run_native,
-    _run_native,
-    inputs=3,
-)
+def _run_cudnn(
+    q: Array, k: Array, v: Array, *grad: Array, causal: bool, scale: float, **_: object
+) -> list[Array]:
+    """As `_run_native`. Both passes ask for the same forward call, so that XLA can make it once."""
+
+    def forward(*arrays: Array) -> Array:
+        q, k, v = (x.swapaxes(1, 2) for x in arrays)  # JAX puts the length before the heads
+        y = jax.nn.dot_product_attention(q, k, v, scale=scale, is_causal=causal, implementation="cudnn")
+        return y.swapaxes(1, 2)
+
+    y, pullback = jax.vjp(forward, q, k, v)
+    return list(pullback(*grad)) if grad else [y]
+
+
+def _unmasked(q: Array, k: Array, v: Array, *, causal: bool, scale: float, **_: object) -> list[Array]:
+    return [weighted_values(attention_weights(q, k, None, causal=causal, scale=scale), v)]
+
+
+_native_attention = define_fused("attention", _unmasked, _run_native, _run_native, inputs=3)
+_cudnn_attention = define_fused("cudnn_attention", _unmasked, _run_cudnn, _run_cudnn, inputs=3, form="cuda")
 
 
 def _cudnn_takes(q: Array, k: Array, v: Array) -> bool:

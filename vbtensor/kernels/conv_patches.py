@@ -14,7 +14,7 @@ FEW_CHANNELS = 8
 
 def _patches(x: jax.Array, size: Shape, geometry: Geometry) -> jax.Array:
     """Each window's cells in a row. Two stacks, since XLA copies the operands of one long stack twice."""
-    stride, padding, dilation, _ = geometry
+    stride, padding, dilation, *_ = geometry
     x = jnp.stack(slide(pad(x, padding), 2, size[1], stride[1], dilation[1]), 3)
     x = jnp.stack(slide(x, 1, size[0], stride[0], dilation[0]), 3)
     return x.reshape(*x.shape[:3], -1)

@@ -16,6 +16,7 @@ class Geometry(NamedTuple):
     padding: tuple[tuple[int, int], tuple[int, int]] = ((0, 0), (0, 0))
     dilation: tuple[int, int] = (1, 1)
     groups: int = 1
+    precision: str | None = None  # JAX's setting at the call; by the time of lowering it may have changed
 
 
 def span(count: int, step: int) -> int:
@@ -25,14 +26,15 @@ def span(count: int, step: int) -> int:
 
 def forward(x: jax.Array, filters: jax.Array, *, geometry: Geometry) -> jax.Array:
     """Cross-correlate NHWC images with (KH, KW, C / groups, OutC) filters."""
-    stride, padding, dilation, groups = geometry
+    stride, padding, dilation, groups, precision = geometry
     layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, filters, stride, padding, None, dilation, layout, groups)
+    with jax.default_matmul_precision(precision):
+        return lax.conv_general_dilated(x, filters, stride, padding, None, dilation, layout, groups)
 
 
 def backward_input(grad: jax.Array, filters: jax.Array, *, shape: Shape, geometry: Geometry) -> jax.Array:
     """Correlate the gradient, spread out by the stride, with the flipped filters."""
-    stride, padding, dilation, groups = geometry
+    stride, padding, dilation, groups, precision = geometry
     rows, columns, inputs, outputs = filters.shape
     by_group = filters.reshape(rows, columns, inputs, groups, outputs // groups).swapaxes(2, 3)
     flipped = jnp.flip(by_group.reshape(rows, columns, groups * inputs, outputs // groups), (0, 1))
@@ -43,12 +45,13 @@ def backward_input(grad: jax.Array, filters: jax.Array, *, shape: Shape, geometr
         )
     ]
     layout = ("NHWC", "HWOI", "NHWC")
-    return lax.conv_general_dilated(grad, flipped, (1, 1), margins, stride, dilation, layout, groups)
+    with jax.default_matmul_precision(precision):
+        return lax.conv_general_dilated(grad, flipped, (1, 1), margins, stride, dilation, layout, groups)
 
 
 def backward_filter(grad: jax.Array, x: jax.Array, *, shape: Shape, geometry: Geometry) -> jax.Array:
     """Correlate the images with the gradient, the batch playing the part of the channels."""
-    stride, padding, dilation, groups = geometry
+    stride, padding, dilation, groups, precision = geometry
     margins = [
         (before, span(taps, gap) + span(windows, step) - 1 - size - before)
         for size, windows, taps, step, gap, (before, _) in zip(
@@ -56,4 +59,5 @@ def backward_filter(grad: jax.Array, x: jax.Array, *, shape: Shape, geometry: Ge
         )
     ]
     layout = ("CHWN", "IHWO", "HWNC")
-    return lax.conv_general_dilated(x, grad, dilation, margins, None, stride, layout, 1, groups)
+    with jax.default_matmul_precision(precision):
+        return lax.conv_general_dilated(x, grad, dilation, margins, None, stride, layout, 1, groups)

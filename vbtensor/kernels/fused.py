@@ -17,12 +17,13 @@ from .primitive import Form, define
 
 
 def define_fused(
-    name: str, plain: Form, forward: Form, backward: Form, inputs: int, outputs: int = 1
+    name: str, plain: Form, forward: Form, backward: Form, inputs: int, outputs: int = 1, form: str = "native"
 ) -> Form:
     """A function from `inputs` float arrays, and options, to a list of `outputs` arrays.
 
     `plain` and `forward` give a list of the outputs, then of any arrays kept for the backward pass.
-    `backward(*inputs, *kept, *cotangents)` gives a list of each input's gradient.
+    `backward(*inputs, *kept, *cotangents)` gives a list of each input's gradient. `form` says
+    what the two are to `define`: "native" or "cuda".
     """
 
     def visible(*arrays: jax.Array, **options: Any) -> Any:
@@ -34,9 +35,9 @@ def define_fused(
     def plain_backward(*arrays: jax.Array, **options: Any) -> Any:
         return list(jax.vjp(partial(visible, **options), *arrays[:inputs])[1](list(arrays[-outputs:])))
 
-    op = define(name, plain, plain, multiple_results=True, native=forward)
+    op = define(name, plain, plain, True, **{form: forward})
     tangent = _differentiable(f"{name}_tangent", plain_tangent)
-    gradient = _differentiable(f"{name}_backward", plain_backward, backward)
+    gradient = _differentiable(f"{name}_backward", plain_backward, **{form: backward})
 
     def jvp(primals: Sequence[Any], tangents: Sequence[Any], **options: Any) -> Any:
         results = op.bind(*primals, **options)
@@ -55,10 +56,10 @@ def define_fused(
     return lambda *arrays, **options: op.bind(*arrays, **options)[:outputs]
 
 
-def _differentiable(name: str, plain: Form, native: Form | None = None) -> Primitive:
+def _differentiable(name: str, plain: Form, **tuned: Form) -> Primitive:
     def jvp(primals: Sequence[Any], tangents: Sequence[Any], **options: Any) -> Any:
         return jax.jvp(partial(plain, **options), tuple(primals), tuple(map(ad.instantiate_zeros, tangents)))
 
-    primitive = define(name, plain, plain, multiple_results=True, native=native)
+    primitive = define(name, plain, plain, True, **tuned)
     ad.primitive_jvps[primitive] = jvp
     return primitive

@@ -16,12 +16,17 @@ Form = Callable[..., Any]
 
 
 def define(
-    name: str, plain: Form, cpu: Form, multiple_results: bool = False, native: Form | None = None
+    name: str,
+    plain: Form,
+    cpu: Form,
+    multiple_results: bool = False,
+    native: Form | None = None,
+    cuda: Form | None = None,
 ) -> Primitive:
     """A primitive that runs `cpu` on one CPU device and `plain` everywhere else.
 
     Each form takes arrays by position and hashable options by keyword. `native` is tried before `cpu`, and
-    gives None where it does not apply.
+    gives None where it does not apply. `cuda` calls one of NVIDIA's libraries.
     """
     primitive = Primitive(name)
     primitive.multiple_results = multiple_results
@@ -57,11 +62,19 @@ def define(
 
         return mlir.lower_fun(form, multiple_results)(context, *operands, **options)
 
+    def lower_for_cuda(context: Any, *operands: Any, **options: Any) -> Any:
+        exported = context.module_context.lowering_parameters.for_export
+        return mlir.lower_fun(plain if exported or not cuda else cuda, multiple_results)(
+            context, *operands, **options
+        )
+
     primitive.def_impl(evaluate)
     primitive.def_abstract_eval(describe)
     batching.primitive_batchers[primitive] = batch
     mlir.register_lowering(primitive, mlir.lower_fun(plain, multiple_results))
     mlir.register_lowering(primitive, lower_for_cpu, platform="cpu")
+    if cuda:
+        mlir.register_lowering(primitive, lower_for_cuda, platform="cuda")
     return primitive
 
 

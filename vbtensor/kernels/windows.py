@@ -25,7 +25,7 @@ def slide(x: jax.Array, axis: int, taps: int, stride: int, dilation: int = 1) ->
 
 def unfold(x: jax.Array, size: Shape, geometry: Geometry, fill: Any = 0) -> list[jax.Array]:
     """For each tap of a 2-D window, in row order, the cell under it in every window."""
-    stride, padding, dilation, _ = geometry
+    stride, padding, dilation, *_ = geometry
     rows = slide(pad(x, padding, fill), 1, size[0], stride[0], dilation[0])
     return [cell for row in rows for cell in slide(row, 2, size[1], stride[1], dilation[1])]
 
@@ -36,7 +36,7 @@ def fold(taps: Sequence[jax.Array], image: Shape, size: Shape, geometry: Geometr
     The cells that lie a stride apart form a grid that each tap either misses or covers, shifted. So each
     grid is a sum of shifted taps, with no scatter and no zeros between, and the grids are interleaved.
     """
-    stride, padding, dilation, _ = geometry
+    stride, padding, dilation, *_ = geometry
     n, _, _, channels = taps[0].shape
     blocks = [-(-image[i] // stride[i]) for i in (0, 1)]
     grids: dict[Shape, list[jax.Array]] = {}

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 import jax
 import numpy as np
 
-from ..core.context import context
-from ..core.dispatch import TensorLike, apply
-from ..core.dtypes import FLOATS, INTEGERS, DType, DTypeLike, as_dtype, float32, host_array
+from ..core.context import context, in_jax_transform
+from ..core.dispatch import TensorLike, apply, host_operand
+from ..core.dtypes import FLOATS, INTEGERS, DType, DTypeLike, as_dtype, float32, float64, host_array
 from ..core.faults import Range
 from ..core.variable import Variable
+from ..core.views import Sealed, View
 from ..kernels import elementwise
 
 if TYPE_CHECKING:
@@ -38,6 +39,9 @@ _PYTORCH_KEYWORDS = {
     "min": "low=",
     "max": "high=",
     "shifts": "shift=",
+    "a_min": "low=",
+    "a_max": "high=",
+    "constant_values": "value=",
 }
 
 
@@ -56,11 +60,11 @@ def numpy_keywords(function: Callable[P, R]) -> Callable[P, R]:
     return checked
 
 
-def as_array(x: TensorLike) -> Any:
-    """Something with a shape and a dtype: a tensor or an array."""
+def as_array(x: TensorLike, beside: Sequence[Any] = ()) -> Any:
+    """Something with a shape and a dtype: a tensor or an array. `beside` holds the op's other operands."""
     if isinstance(x, Variable | jax.Array) or (type(x) is np.ndarray and x.dtype.isnative):
         return x
-    return host_array(x.item() if isinstance(x, np.generic) else x)
+    return host_operand(x.item() if isinstance(x, np.generic) else x, beside)
 
 
 def cast(x: Any, dtype: DType) -> Any:
@@ -79,10 +83,23 @@ def autocast_operands(*operands: Any) -> Sequence[Any]:
     return [cast(x, context.autocast) if x is not None and x.dtype == float32 else x for x in operands]
 
 
-def in_dtype_of(weight: Any, x: TensorLike, *others: Any) -> Sequence[Any]:
-    """`weight, x, *others` in the dtype that a layer computes in: its weight's, or that of `vb.autocast`."""
-    dtype = context.autocast if context.autocast is not None and weight.dtype == float32 else weight.dtype
-    return [cast(operand, dtype) for operand in (weight, x, *others)]
+def layer_dtype(weight: Any) -> DType:
+    """The dtype of a layer's result: its weight's, or that of `vb.autocast`."""
+    return context.autocast if context.autocast is not None and weight.dtype == float32 else weight.dtype  # type: ignore[no-any-return]
+
+
+def working_in(dtype: DType, *operands: Any) -> Sequence[Any]:
+    """The operands of a layer whose result will be rounded to `dtype`, in a dtype that holds them all.
+
+    Rounding them first would turn 1700000001 - 1700000000 into 0. Only `vb.autocast` asks for that.
+    """
+    if context.autocast is None or dtype != context.autocast:
+        for x in operands:
+            if x is not None and x.dtype != dtype and not getattr(x, "_is_number", False):
+                # JAX's own transforms have no float64 for long integers to turn into.
+                long = x.dtype.itemsize > 2 and x.dtype in INTEGERS and not in_jax_transform()
+                dtype = float64 if long or float64 in (dtype, x.dtype) else float32
+    return [cast(x, dtype) for x in operands]
 
 
 def dtype_or(default: DType, dtype: DTypeLike | None) -> DType:
@@ -104,11 +121,27 @@ def as_int(name: str, what: str, value: Any, least: int | None = None) -> int:
     return number
 
 
+def as_float(name: str, what: str, value: Any) -> float:
+    if context.grad and getattr(value, "requires_grad", False):
+        raise TypeError(
+            f"{name}: {what} is a plain number here, and would get no gradient. Multiply by the tensor "
+            "instead, or detach() it."
+        )
+    return float(value)
+
+
 def as_shape(name: str, sizes: Sequence[Any], least: int = 0) -> tuple[int, ...]:
     """The shape meant by `f(2, 3)` or `f((2, 3))`. Sizes that `jax.export` left symbolic pass through."""
     if len(sizes) == 1 and (isinstance(sizes[0], Sequence) or getattr(sizes[0], "ndim", 0) == 1):
         sizes = tuple(sizes[0])
     return tuple(size if _is_symbolic(size) else as_int(name, "a size", size, least) for size in sizes)
+
+
+def one_way(name: str, by_position: tuple[Any, ...], by_keyword: Any) -> tuple[Any, ...]:
+    """Sizes or axes that may be spread over the positional arguments, or given by NumPy's keyword."""
+    if by_position and by_keyword is not None:
+        raise TypeError(f"{name}: got both {by_position} and {by_keyword}. Give one of them.")
+    return by_position if by_keyword is None else (by_keyword,)
 
 
 def _is_symbolic(size: Any) -> bool:
@@ -126,10 +159,12 @@ def one_axis(name: str, axis: Any, shape: Sequence[int], extra: int = 0) -> int:
     return int(axis % rank)
 
 
-def axes(name: str, axis: Axis, shape: Sequence[int], extra: int = 0) -> tuple[int, ...]:
+def as_axes(name: str, axis: Axis, shape: Sequence[int], extra: int = 0) -> tuple[int, ...]:
     if axis is None:
         return tuple(range(len(shape)))
-    found = tuple(one_axis(name, a, shape, extra) for a in (axis if isinstance(axis, Sequence) else [axis]))
+    several = isinstance(axis, Sequence) or (isinstance(axis, np.ndarray) and axis.ndim == 1)
+    given: Any = axis if several else [axis]
+    found = tuple(one_axis(name, a, shape, extra) for a in given)
     if len(set(found)) < len(found):
         raise ValueError(f"{name}: {axis} names an axis twice.")
     return found
@@ -153,7 +188,15 @@ def checked_indices(name: str, what: str, indices: TensorLike, valid: Range) -> 
     return indices.astype(np.int32) if isinstance(indices, np.ndarray) else indices
 
 
-def as_view(result: Tensor) -> Tensor:
-    """Mark a result that in PyTorch would share memory with its source."""
-    result._view = True
+def as_view(base: Any, take: Callable[[Any], Tensor], put: Callable[[Any, Tensor], Tensor] | None) -> Tensor:
+    """`take(base)`, which in NumPy and PyTorch would share memory with `base`. See `View`."""
+    result = take(base)
+    if isinstance(base, Variable) and not base._is_number:
+        result._view = View(base, take, put)
+    return result
+
+
+def sealed(result: Tensor, why: Sealed) -> Tensor:
+    """Refuse writes to a result that looks like a part of another tensor."""
+    result._view = why
     return result

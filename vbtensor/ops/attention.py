@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from ..core.dispatch import TensorLike, apply
 from ..core.dtypes import FLOATS, bool_
 from ..kernels import attention as kernels
-from .arguments import as_array, cast, float_or_default, in_dtype_of
+from .arguments import as_array, as_float, cast, float_or_default, layer_dtype, working_in
 from .random import dropout
 
 if TYPE_CHECKING:
@@ -42,12 +42,16 @@ def scaled_dot_product_attention(
             "length, width); q and k share their width, and k and v their length."
         )
     mask = checked_mask(name, "attn_mask", attn_mask, (*batch, shapes[0][-2], shapes[1][-2]))
-    operands = in_dtype_of(cast(queries, float_or_default(queries.dtype)), keys, values)
-    factor = 1 / math.sqrt(max(shapes[0][-1], 1)) if scale is None else float(scale)
+    queries = cast(queries, float_or_default(queries.dtype))
+    dtype = layer_dtype(queries)
+    operands = working_in(dtype, queries, keys, values)
+    factor = 1 / math.sqrt(max(shapes[0][-1], 1)) if scale is None else as_float(name, "scale", scale)
     if isinstance(dropout_p, int | float) and dropout_p == 0:
-        return apply(kernels.attention, *operands, mask, causal=bool(is_causal), scale=factor)
-    weights = apply(kernels.attention_weights, *operands[:2], mask, causal=bool(is_causal), scale=factor)
-    return apply(kernels.weighted_values, dropout(weights, dropout_p), operands[2])
+        y = apply(kernels.attention, *operands, mask, causal=bool(is_causal), scale=factor)
+    else:
+        weights = apply(kernels.attention_weights, *operands[:2], mask, causal=bool(is_causal), scale=factor)
+        y = apply(kernels.weighted_values, dropout(weights, dropout_p), operands[2])
+    return cast(y, dtype)  # type: ignore[no-any-return]
 
 
 def checked_mask(name: str, what: str, mask: TensorLike | None, shape: tuple[int, ...]) -> Any:

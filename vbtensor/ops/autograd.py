@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 
-from ..core import faults
+from ..core import commit
 from ..core.backward import accumulate, edge_of, key_of, sweep
 from ..core.context import Mode, context, in_jax_transform
-from ..core.dispatch import Op, TensorLike, apply, call
+from ..core.dispatch import Op, TensorLike, apply, call, unwidened
 from ..core.dtypes import FLOATS
-from ..core.variable import Variable, to_device_array, wrap
+from ..core.variable import Variable, to_device_array, wrap, write_together
 from .arguments import as_array, cast
 from .placement import clone, snapshot
 
@@ -59,18 +59,26 @@ def backward(
     """
     retain = create_graph if retain_graph is None else retain_graph
     found = sweep([_seed("backward()", x, gradient)], None, retain, create_graph)
-    if context.capture is None:
-        faults.settle()
-    with Mode(grad=create_graph):
-        for (leaf, _), share in found.values():
-            assert isinstance(leaf, Variable)
-            if not leaf._requires_grad:  # frozen since the forward pass
-                continue
-            earlier = leaf.grad
-            if earlier is None or create_graph:
-                leaf.grad = clone(accumulate(earlier, share)) if create_graph else snapshot(share, leaf)
-            else:
-                earlier._write(accumulate(earlier, share)._read())
+    Mode(grad=create_graph)(_deposit)([(leaf, share) for (leaf, _), share in found.values()])
+
+
+def _deposit(shares: list[tuple[Any, Tensor]]) -> None:
+    """Add each share to its leaf's `grad`, or none if computing one has failed."""
+    fresh: dict[Variable, Tensor] = {}
+    totals: dict[Tensor, Tensor] = {}  # by the tensor to add to, which leaves may share
+    for leaf, share in shares:
+        if not leaf._requires_grad:  # frozen since the forward pass
+            continue
+        if context.grad:
+            fresh[leaf] = clone(accumulate(leaf.grad, share))
+        elif (earlier := leaf.grad) is None:
+            fresh[leaf] = snapshot(share, leaf)
+        else:
+            totals[earlier] = accumulate(totals.get(earlier, earlier), share)
+    commit.require_computed(gradient._read() for gradient in fresh.values())
+    write_together((earlier, total._read()) for earlier, total in totals.items())
+    for leaf, gradient in fresh.items():
+        leaf.grad = gradient
 
 
 def grad(
@@ -127,6 +135,7 @@ def op(fn: Callable[..., Any], backward: Callable[..., Any] | None = None) -> Ca
             key: value._read() if isinstance(value, Variable) else value for key, value in kwargs.items()
         }
         is_input = [hasattr(value, "shape") and not isinstance(value, type) for value in args]
+        in_64_bits = jax.config.jax_enable_x64  # type: ignore[attr-defined]
 
         def filled(arrays: Sequence[Any]) -> list[Any]:
             fresh = iter(arrays)
@@ -142,7 +151,8 @@ def op(fn: Callable[..., Any], backward: Callable[..., Any] | None = None) -> Ca
                 raise TypeError(
                     f"{name}: the function given to vb.op works on JAX arrays, but returned a tensor."
                 )
-            return tuple(map(jnp.asarray, result)) if several else jnp.asarray(result)
+            result = tuple(map(jnp.asarray, result)) if several else jnp.asarray(result)
+            return result if in_64_bits else unwidened(result, arrays)
 
         def rule(arrays: Sequence[Any], cotangent: Any) -> tuple[Any, ...]:
             assert backward is not None

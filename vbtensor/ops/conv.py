@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
 
+from ..core.context import matmul_precision
 from ..core.dispatch import TensorLike, apply
 from ..core.dtypes import FLOATS
 from ..kernels import conv
-from .arguments import as_array, as_int, as_shape, cast, float_or_default, in_dtype_of
+from .arguments import as_array, as_int, as_shape, cast, float_or_default, layer_dtype, working_in
 
 if TYPE_CHECKING:
     from ..tensors import Tensor
@@ -78,21 +79,24 @@ def _geometry(
     span = [(k - 1) * d + 1 for k, d in zip(filters[:2], dilations, strict=True)]
     pairs = window_padding(name, padding, shape, span, strides)
     size = [(n + sum(p) - k) // s + 1 for n, p, k, s in zip(shape[1:3], pairs, span, strides, strict=True)]
-    return conv.Geometry(strides, pairs, dilations, groups), (shape[0], *size, filters[3])
+    return conv.Geometry(strides, pairs, dilations, groups, matmul_precision()), (shape[0], *size, filters[3])
 
 
-def _floats(weight: Any, *others: Any) -> Sequence[Any]:
+def _apply(kernel: Callable[..., Any], weight: Any, *operands: Any, **options: Any) -> Tensor:
+    """The kernel's result in the dtype of `weight`, or of the first operand if that holds integers."""
     if weight.dtype not in FLOATS:
-        weight = cast(weight, float_or_default(others[0].dtype))
-    return in_dtype_of(weight, *others)
+        weight = cast(weight, float_or_default(operands[0].dtype))
+    dtype = layer_dtype(weight)
+    return cast(apply(kernel, *working_in(dtype, *operands), **options), dtype)  # type: ignore[no-any-return]
 
 
-def _bias(name: str, bias: TensorLike | None, channels: int) -> Any:
+def _bias(name: str, bias: TensorLike | None, filters: Any) -> Any:
+    channels = filters.shape[3]
     if bias is not None and (shape := as_array(bias).shape) != (channels,):
         raise ValueError(
             f"{name}: the bias must be ({channels},), one value per output channel, got {shape}."
         )
-    return bias
+    return None if bias is None else as_array(bias, [filters])
 
 
 def _require_gradient(name: str, gradient: Shape, output: Shape) -> None:
@@ -120,10 +124,9 @@ def conv2d(
     groups: int = 1,
 ) -> Tensor:
     """Cross-correlate x (N, H, W, C) with filters (KH, KW, C / groups, OutC), in the filters' dtype."""
-    images, weight = as_array(x), as_array(filters)
-    geometry, output = _geometry("conv2d", images.shape, weight.shape, stride, padding, dilation, groups)
-    weight, images, bias = _floats(weight, images, _bias("conv2d", bias, output[3]))
-    return apply(_conv2d, images, weight, bias, geometry=geometry)
+    images, weight = as_array(x, [filters]), as_array(filters, [x])
+    geometry, _ = _geometry("conv2d", images.shape, weight.shape, stride, padding, dilation, groups)
+    return _apply(_conv2d, weight, images, weight, _bias("conv2d", bias, weight), geometry=geometry)
 
 
 def conv2d_backward_input(
@@ -140,8 +143,7 @@ def conv2d_backward_input(
     shape = as_shape(name, [input_shape])
     geometry, output = _geometry(name, shape, weight.shape, stride, padding, dilation, groups)
     _require_gradient(name, gradient.shape, output)
-    weight, gradient = _floats(weight, gradient)
-    return apply(conv.conv2d_backward_input, gradient, weight, input_shape=shape, geometry=geometry)
+    return _apply(conv.conv2d_backward_input, weight, gradient, weight, input_shape=shape, geometry=geometry)
 
 
 def conv2d_backward_filter(
@@ -158,9 +160,8 @@ def conv2d_backward_filter(
     shape = as_shape(name, [filter_shape])
     geometry, output = _geometry(name, images.shape, shape, stride, padding, dilation, groups)
     _require_gradient(name, gradient.shape, output)
-    return apply(
-        conv.conv2d_backward_filter, *_floats(gradient, images), filter_shape=shape, geometry=geometry
-    )
+    like = gradient if gradient.dtype in FLOATS else cast(gradient, float_or_default(images.dtype))
+    return _apply(conv.conv2d_backward_filter, like, gradient, images, filter_shape=shape, geometry=geometry)
 
 
 def conv2d_backward_bias(grad_output: TensorLike) -> Tensor:
@@ -185,7 +186,7 @@ def conv_transpose2d(
     Each side becomes (size - 1) * stride - 2 * padding + dilation * (kernel - 1) + output_padding + 1, or
     size * stride with padding "same".
     """
-    name, images, weight = "conv_transpose2d", as_array(x), as_array(filters)
+    name, images, weight = "conv_transpose2d", as_array(x, [filters]), as_array(filters, [x])
     _geometry(name, images.shape, weight.shape, 1, "same", dilation, groups)
     strides, dilations = as_pair(name, "stride", stride), as_pair(name, "dilation", dilation)
     extras = as_pair(name, "output_padding", output_padding, 0)
@@ -207,8 +208,8 @@ def conv_transpose2d(
     shape = (images.shape[0], *size, weight.shape[3])
     adjoint = (*weight.shape[:2], weight.shape[3] // groups, images.shape[3])
     geometry, _ = _geometry(name, shape, adjoint, stride, padding, dilation, groups)
-    weight, images, bias = _floats(weight, images, _bias(name, bias, shape[3]))
-    return apply(_conv_transpose2d, images, weight, bias, shape=shape, geometry=geometry)
+    bias = _bias(name, bias, weight)
+    return _apply(_conv_transpose2d, weight, images, weight, bias, shape=shape, geometry=geometry)
 
 
 def _conv_transpose2d(

@@ -12,11 +12,11 @@ import numpy as np
 from ..core.context import context, x64
 from ..core.devices import DeviceLike
 from ..core.dispatch import TensorLike, apply
-from ..core.dtypes import DTypeLike, as_dtype, float32, int32
+from ..core.dtypes import DTypeLike, as_dtype, float32, int64
 from ..core.tracing import EAGER, trace_state
 from ..core.variable import Variable, to_device_array, wrap
 from ..kernels.elementwise import broadcast_to
-from .arguments import Shape, as_array, as_int, as_shape, cast, dtype_or, require_broadcast
+from .arguments import Shape, as_array, as_float, as_int, as_shape, cast, dtype_or, one_way, require_broadcast
 from .placement import astype, snapshot, to
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def finish(made: Tensor, device: DeviceLike, requires_grad: bool) -> Tensor:
 def tensor(
     data: TensorLike, dtype: DTypeLike | None = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
-    """A copy of `data`, with no history. An array keeps its dtype; lists give float32 or int32."""
+    """A copy of `data`, with no history. Arrays keep their dtype; numbers give float32 or int64."""
     wanted = None if dtype is None else as_dtype(dtype)
     if isinstance(data, Variable | jax.Array):
         own = float32 if getattr(data, "_is_number", False) else as_dtype(data.dtype)
@@ -82,18 +82,32 @@ def full(
     return finish(made, device, requires_grad)
 
 
+def _filled(name: str, value: float, sizes: tuple[Any, ...], dtype: DTypeLike | None, *rest: Any) -> Tensor:
+    if dtype is None and len(sizes) == 2 and isinstance(sizes[1], np.dtype | type | str):  # as in NumPy
+        sizes, dtype = sizes[:1], sizes[1]
+    return full(as_shape(name, sizes), value, dtype, *rest)
+
+
 def zeros(
-    *shape: Shape, dtype: DTypeLike | None = None, device: DeviceLike = None, requires_grad: bool = False
+    *sizes: Shape | DTypeLike,
+    shape: Shape | None = None,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     """A tensor of zeros: `zeros(2, 3)` or `zeros((2, 3))`."""
-    return full(as_shape("zeros", shape), 0.0, dtype, device, requires_grad)
+    return _filled("zeros", 0.0, one_way("zeros", sizes, shape), dtype, device, requires_grad)
 
 
 def ones(
-    *shape: Shape, dtype: DTypeLike | None = None, device: DeviceLike = None, requires_grad: bool = False
+    *sizes: Shape | DTypeLike,
+    shape: Shape | None = None,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     """A tensor of ones: `ones(2, 3)` or `ones((2, 3))`."""
-    return full(as_shape("ones", shape), 1.0, dtype, device, requires_grad)
+    return _filled("ones", 1.0, one_way("ones", sizes, shape), dtype, device, requires_grad)
 
 
 def like(x: TensorLike, dtype: DTypeLike | None, device: DeviceLike) -> tuple[Any, DTypeLike, DeviceLike]:
@@ -155,19 +169,22 @@ def arange(
     if step == 0:
         raise ValueError("arange: step must not be 0.")
     bounds = (0, start, step) if stop is None else (start, stop, step)
+    for bound in bounds:
+        as_float("arange", "a bound", bound)
     values = np.arange(*(np.asarray(bound).item() for bound in bounds))
-    default = int32 if values.dtype.kind == "i" else float32
+    default = int64 if values.dtype.kind == "i" else float32
     return tensor(values, dtype_or(default, dtype), device, requires_grad)
 
 
 def linspace(
     start: float,
     stop: float,
-    num: int,
+    num: int = 50,
     dtype: DTypeLike | None = None,
     device: DeviceLike = None,
     requires_grad: bool = False,
 ) -> Tensor:
     """`num` evenly spaced values from `start` to `stop`, inclusive."""
-    values = np.linspace(float(start), float(stop), as_int("linspace", "num", num, 0))
+    ends = as_float("linspace", "start", start), as_float("linspace", "stop", stop)
+    values = np.linspace(*ends, as_int("linspace", "num", num, 0))
     return tensor(values, dtype_or(float32, dtype), device, requires_grad)

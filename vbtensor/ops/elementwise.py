@@ -24,7 +24,7 @@ _COMPARISONS = (jnp.equal, jnp.not_equal, jnp.less, jnp.less_equal, jnp.greater,
 def _mixed(kernel: Callable[..., Any], *operands: Any) -> Tensor:
     """Apply a kernel whose Python ints take the dtype of the other operands, and so must fit it."""
     if builtins.any(isinstance(x, int | np.integer) for x in operands):
-        given = [as_operand(x) for x in operands]
+        given = [as_operand(x, operands) for x in operands]
         dtypes = [x.dtype for x in given if hasattr(x, "dtype") and x.dtype != bool_]
         operands = tuple(_fitted(kernel, x, dtypes) if type(x) is int else x for x in given)
     for operand in operands:
@@ -41,7 +41,7 @@ def _beside_uint32(operands: Sequence[Any]) -> list[Any]:
 def _fitted(kernel: Callable[..., Any], number: int, dtypes: list[Any]) -> Any:
     if kernel is kernels.divide or builtins.any(dtype in FLOATS for dtype in dtypes):
         return float(number)
-    dtype = np.result_type(*dtypes) if dtypes else np.dtype(np.int32)
+    dtype = np.result_type(*dtypes) if dtypes else int64
     if np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
         return np.array(number, dtype)
     if kernel in _COMPARISONS:  # it lies beyond every value, as infinity does
@@ -83,6 +83,11 @@ def _is_float(x: TensorLike) -> bool:
     return not isinstance(x, int) and as_array(x).dtype in FLOATS
 
 
+def _countable(x: TensorLike) -> TensorLike:
+    """JAX would take a Python int, or a bool, for an int32."""
+    return cast(x, int64) if isinstance(x, int) or getattr(x, "dtype", None) == bool_ else x  # type: ignore[no-any-return]
+
+
 def _divisor(name: str, a: TensorLike, b: TensorLike) -> TensorLike:
     """XLA answers an integer division by zero with an arbitrary number."""
     if not _is_float(a) and not _is_float(b):
@@ -108,7 +113,7 @@ def pow(base: TensorLike, exponent: TensorLike) -> Tensor:
         message = "pow: an integer to the power {} is not an integer. Convert the base with .float()."
         checked_indices("pow", "exponents", exponent, Range(0, 2**31 - 1, message, error=ValueError))
     if type(exponent) is int and -4 <= exponent <= 4:  # repeated multiplication is exact and quick
-        return apply(kernels.integer_pow, base, exponent=exponent)
+        return apply(kernels.integer_pow, _countable(base), exponent=exponent)
     return _mixed(kernels.pow, base, exponent)
 
 
@@ -193,7 +198,7 @@ def rsqrt(x: TensorLike) -> Tensor:
 
 def square(x: TensorLike) -> Tensor:
     """x * x."""
-    return apply(jnp.square, x)
+    return apply(jnp.square, _countable(x))
 
 
 def abs(x: TensorLike) -> Tensor:

@@ -12,9 +12,21 @@ from ..core.dtypes import DTypeLike, bool_, float32
 from ..core.faults import Range
 from ..core.tracing import is_traced
 from ..core.variable import Variable
+from ..core.views import PICKED
 from ..kernels import indexing as kernels
 from ..kernels.indexing import ARRAY, Selection
-from .arguments import as_array, as_int, as_view, cast, checked_indices, dtype_or, numpy_keywords, one_axis
+from .arguments import (
+    as_array,
+    as_int,
+    as_view,
+    cast,
+    checked_indices,
+    dtype_or,
+    numpy_keywords,
+    one_axis,
+    sealed,
+)
+from .placement import snapshot
 from .shapes import reshape
 
 if TYPE_CHECKING:
@@ -22,9 +34,16 @@ if TYPE_CHECKING:
 
 
 def getitem(x: Variable, index: Any) -> Tensor:
-    """x[index]. The result is a copy, so writing to it raises."""
+    """x[index]. A write to the result reaches x, unless an array or a mask picked the values."""
     operands, selection = _parse(x.shape, index)
-    return as_view(apply(kernels.getitem, x, *operands, selection=selection))
+    if any(getattr(operand, "ndim", 0) for operand in operands):
+        return sealed(apply(kernels.getitem, x, *operands, selection=selection), PICKED)
+    held = [snapshot(i) if isinstance(i, Variable) else i for i in operands]  # the index may be written later
+    return as_view(
+        x,
+        lambda base: apply(kernels.getitem, base, *held, selection=selection),
+        lambda base, new: apply(kernels.setitem, base, new, *held, selection=selection),
+    )
 
 
 def with_item(x: Variable, index: Any, value: TensorLike) -> Tensor:
@@ -49,9 +68,9 @@ def masked_fill(x: TensorLike, mask: TensorLike, value: TensorLike) -> Tensor:
 
 
 @numpy_keywords
-def take_along_axis(x: TensorLike, indices: TensorLike, axis: int = -1) -> Tensor:
+def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = -1) -> Tensor:
     """Pick values along an axis by `indices`, which has x's rank. PyTorch calls it `gather`."""
-    array = as_array(x)
+    array, axis = (reshape(x, -1), 0) if axis is None else (as_array(x), axis)
     axis = one_axis("take_along_axis", axis, array.shape)
     if len(shape := as_array(indices).shape) != array.ndim:
         raise ValueError(

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
-from ..core.context import context
+from ..core.context import Mode, context
 from ..core.dispatch import TensorLike
 from ..core.dtypes import FLOATS
 from ..core.tracing import is_traced
-from ..core.variable import Variable, to_device_array, wrap
+from ..core.variable import Variable, to_device_array, wrap, write_together
+from ..core.views import PICKED, lineage
 from . import elementwise, indexing
 from .arguments import as_array, cast, numpy_keywords, require_broadcast
 from .creation import full
@@ -20,17 +22,32 @@ if TYPE_CHECKING:
 
 
 def require_writable(name: str, x: Variable) -> None:
-    live = x._writable()
-    if live._view:
-        raise RuntimeError(
-            f"{name}: indexing, reshape, T and detach give copies, so this write would not reach the "
-            "tensor it came from. Write to that tensor (x[0] = 0, under vb.no_grad() for a parameter), or "
-            "clone() first."
-        )
-    if context.grad and live._requires_grad and live._edge is None:
-        raise RuntimeError(
-            f"{name}: this is a leaf that requires grad. Write to it under `with vb.no_grad():`."
-        )
+    """Raise unless x, and every tensor that a write to x would reach, may be written."""
+    recorded, steps = context.grad, [(None, x), *lineage(name, x)]
+    for view, tensor in steps:
+        recorded = recorded and (view is None or view.put is not None)
+        with Mode(grad=False) if context.grad and not recorded else nullcontext():
+            live = None if tensor is None else tensor._writable()
+        if recorded and live is not None and live._requires_grad and live._edge is None:
+            raise RuntimeError(
+                f"{name}: this is {'a' if view is None else 'part of a'} leaf that requires grad. Write to "
+                "it under `with vb.no_grad():`."
+            )
+
+
+def _retaken(name: str, x: Tensor) -> list[Any]:
+    """x and each of its bases as the furthest one now gives them, since other views may have written."""
+    steps = lineage(name, x)
+    tensors: list[Any] = [x, *(base for _, base in steps)]
+    for i, (view, _) in reversed(list(enumerate(steps))):
+        # What was detached may have gained a history of its own.
+        if view.put is not None or tensors[i] is None or not tensors[i].requires_grad:
+            tensors[i] = view.take(tensors[i + 1])
+    return tensors
+
+
+def _now(name: str, x: Tensor) -> Tensor:
+    return x if x._live()._view is None else _retaken(name, x)[0]  # type: ignore[no-any-return]
 
 
 def assign(name: str, x: Tensor, result: Tensor) -> Tensor:
@@ -47,20 +64,34 @@ def assign(name: str, x: Tensor, result: Tensor) -> Tensor:
     result = cast(result, x.dtype)
     if context.capture is None and not is_traced(result._read()) and not is_traced(held := x._read()):
         result = to(result, device=held.device) if held.committed or result._read().committed else result
-    x._write(result._read())
-    if context.grad:
-        x._set_history(result.requires_grad, result._live()._edge)
+    writes: list[tuple[Variable, Tensor, bool]] = [(x, result, context.grad)]
+    if steps := lineage(name, x):
+        recorded = context.grad
+        for (view, base), before in zip(steps, _retaken(name, x)[1:], strict=True):
+            recorded = recorded and view.put is not None
+            with Mode(grad=recorded):
+                result = result if view.put is None else view.put(before, result)
+            if base is not None:
+                writes.append((base, result, recorded))
+    with Mode(grad=False) if steps else nullcontext():  # `require_writable` has looked at the modes
+        write_together([(tensor, new._read()) for tensor, new, _ in writes], through_view=bool(steps))
+    for tensor, new, recorded in writes:
+        if recorded:
+            tensor._set_history(new.requires_grad, new._live()._edge)
     return x
 
 
+def _update(name: str, operation: Callable[..., Tensor], x: Tensor, *operands: Any) -> Tensor:
+    return assign(name, x, operation(_now(name, x), *operands))
+
+
 def augmented(operation: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, TensorLike], Tensor]:
-    """The method behind `+=` and its kin. A copy, such as x[i], gives a new tensor for Python to store."""
+    """The method behind `+=` and its kin. A copy, such as x[mask], gives a new tensor for Python to store."""
 
     def method(x: Tensor, other: TensorLike) -> Tensor:
-        result = operation(x, other)
-        return (
-            result if x._live()._view or x._is_number else assign(f"in-place {operation.__name__}", x, result)
-        )
+        if x._live()._view is PICKED or x._is_number:
+            return operation(x, other)
+        return _update(f"in-place {operation.__name__}", operation, x, other)
 
     return method
 
@@ -92,30 +123,30 @@ def _scaled(other: TensorLike, alpha: float) -> TensorLike:
 
 def add_(x: Tensor, other: TensorLike, *, alpha: float = 1) -> Tensor:
     """Add `alpha * other` in place."""
-    return assign("add_", x, elementwise.add(x, _scaled(other, alpha)))
+    return _update("add_", elementwise.add, x, _scaled(other, alpha))
 
 
 def sub_(x: Tensor, other: TensorLike, *, alpha: float = 1) -> Tensor:
     """Subtract `alpha * other` in place."""
-    return assign("sub_", x, elementwise.subtract(x, _scaled(other, alpha)))
+    return _update("sub_", elementwise.subtract, x, _scaled(other, alpha))
 
 
 def mul_(x: Tensor, other: TensorLike) -> Tensor:
     """Multiply in place."""
-    return assign("mul_", x, elementwise.multiply(x, other))
+    return _update("mul_", elementwise.multiply, x, other)
 
 
 def div_(x: Tensor, other: TensorLike) -> Tensor:
     """Divide in place."""
-    return assign("div_", x, elementwise.divide(x, other))
+    return _update("div_", elementwise.divide, x, other)
 
 
 @numpy_keywords
 def clip_(x: Tensor, low: TensorLike | None = None, high: TensorLike | None = None) -> Tensor:
     """Limit to [low, high] in place."""
-    return assign("clip_", x, elementwise.clip(x, low, high))
+    return _update("clip_", elementwise.clip, x, low, high)
 
 
 def setitem(x: Tensor, index: Any, value: TensorLike) -> None:
     """x[index] = value."""
-    assign("x[index] = value", x, indexing.with_item(x, index, value))
+    _update("x[index] = value", indexing.with_item, x, index, value)

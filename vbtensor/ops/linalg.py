@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ..core.dispatch import TensorLike, apply
+from ..core.dtypes import FLOATS
 from ..kernels import linalg as kernels
-from .arguments import as_array, autocast_operands, in_dtype_of
+from .arguments import as_array, autocast_operands, cast, layer_dtype, working_in
 
 if TYPE_CHECKING:
     from ..tensors import Tensor
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 def matmul(a: TensorLike, b: TensorLike) -> Tensor:
     """a @ b, with NumPy's rules for vectors and stacks of matrices."""
-    left, right = as_array(a), as_array(b)
+    left, right = as_array(a, [b]), as_array(b, [a])
     if not left.ndim or not right.ndim:
         raise ValueError(
             f"matmul: cannot multiply shapes {left.shape} and {right.shape}. For a scalar, write *."
@@ -29,7 +30,8 @@ def matmul(a: TensorLike, b: TensorLike) -> Tensor:
 
 def linear(x: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> Tensor:
     """x @ weight + bias, in the dtype of `weight`, which is (in, out)."""
-    inputs, matrix, offset = as_array(x), as_array(weight), None if bias is None else as_array(bias)
+    inputs, matrix = as_array(x, [weight]), as_array(weight, [x])
+    offset = None if bias is None else as_array(bias, [weight])
     if matrix.ndim != 2 or inputs.shape[-1:] != matrix.shape[:1]:
         raise ValueError(
             f"linear: x is {inputs.shape} and the weight, which is (in, out), is {matrix.shape}. The last "
@@ -37,10 +39,13 @@ def linear(x: TensorLike, weight: TensorLike, bias: TensorLike | None = None) ->
         )
     if offset is not None and offset.shape != matrix.shape[1:]:
         raise ValueError(f"linear: the bias is {offset.shape}, but the weight has {matrix.shape[1]} outputs.")
-    matrix, inputs, offset = in_dtype_of(matrix, inputs, offset)
-    return apply(kernels.linear, inputs, matrix, offset)
+    dtype = layer_dtype(matrix)
+    if dtype not in FLOATS:
+        return apply(kernels.linear, inputs, matrix, offset)
+    return cast(apply(kernels.linear, *working_in(dtype, inputs, matrix, offset)), dtype)  # type: ignore[no-any-return]
 
 
 def einsum(subscripts: str, *operands: TensorLike) -> Tensor:
     """A sum of products in Einstein's notation, such as `einsum("bij,bjk->bik", a, b)`."""
-    return apply(kernels.einsum, *autocast_operands(*map(as_array, operands)), subscripts=subscripts)
+    arrays = (as_array(x, operands) for x in operands)
+    return apply(kernels.einsum, *autocast_operands(*arrays), subscripts=subscripts)

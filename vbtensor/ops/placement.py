@@ -13,8 +13,9 @@ from ..core.dispatch import Op, TensorLike, apply, call
 from ..core.dtypes import WIDE, DType, DTypeLike, as_dtype
 from ..core.tracing import is_traced
 from ..core.variable import Variable, wrap
+from ..core.views import READ_ONLY
 from ..kernels import elementwise
-from .arguments import as_view
+from .arguments import as_view, sealed
 
 if TYPE_CHECKING:
     from ..tensors import Tensor
@@ -39,8 +40,13 @@ def snapshot(x: Variable, like: Variable | None = None) -> Tensor:
 
 
 def detach(x: Variable) -> Tensor:
-    """The same values, cut off from the tape. Clone the result to write to it."""
-    return as_view(snapshot(x))
+    """The same values, cut off from the tape. A write to the result reaches x."""
+    return as_view(x, snapshot, None)
+
+
+def read_only(x: Variable) -> Tensor:
+    """The present values of state that must not be written from outside."""
+    return sealed(snapshot(x), READ_ONLY)
 
 
 def destination(targets: tuple[Any, ...], device: Any, dtype: Any) -> tuple[Device, DType | None]:

@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, overload
 
+import numpy as np
+
 from ..core.dispatch import TensorLike, apply
 from ..core.faults import Range
 from ..kernels import pool
@@ -56,6 +58,10 @@ def max_pool2d(
     Padding never wins, NaN always does, and the first cell in row order wins a tie. The indices are flat
     positions in x, for `max_pool2d_backward`.
     """
+    if not isinstance(return_indices, bool | np.bool_):
+        raise TypeError(
+            f"max_pool2d: the fifth argument is return_indices, got {return_indices!r}. There is no dilation."
+        )
     images = as_array(x)
     window = _window("max_pool2d", images.shape, size, stride, padding)
     if return_indices and math.prod(images.shape) >= 2**31:

@@ -13,14 +13,14 @@ import numpy as np
 from ..core.context import Mode, context
 from ..core.devices import DeviceLike
 from ..core.dispatch import TensorLike, apply
-from ..core.dtypes import FLOATS, INTEGERS, DTypeLike, as_dtype, float32, int32
+from ..core.dtypes import FLOATS, INTEGERS, DTypeLike, as_dtype, float32, int64
 from ..core.faults import Range
-from ..core.tracing import is_traced
+from ..core.tracing import is_traced, uncommitted
 from ..core.variable import Variable
 from ..kernels.elementwise import divide
 from .arguments import Shape, as_array, as_int, as_shape, checked_indices, dtype_or
 from .creation import finish, like, tensor
-from .placement import clone, snapshot
+from .placement import astype, clone, snapshot
 
 if TYPE_CHECKING:
     from ..tensors import Tensor
@@ -86,10 +86,8 @@ def _split(key: jax.Array) -> tuple[jax.Array, ...]:
 def next_key() -> Tensor:
     """A fresh key, as two uint32, for a kernel that draws random numbers."""
     generator = _generator()
-    key = generator._writable()._read()
-    if not is_traced(key) and getattr(key, "committed", False):
-        key = np.asarray(key)  # a compiled step tied it to a device, and the next user may be elsewhere
-    state, fresh = apply(_split, key)
+    # A compiled step may have tied it to a device, and the next user may be elsewhere.
+    state, fresh = apply(_split, uncommitted(generator._writable()._read()))
     generator._write(state._read())
     return fresh  # type: ignore[no-any-return]
 
@@ -145,7 +143,8 @@ def randn_like(
 def _randint(key: jax.Array, low: Any, last: Any, *, shape: tuple[int, ...], dtype: Any) -> jax.Array:
     """`low` plus 0 to `last`, in unsigned arithmetic that wraps round to the signed answer."""
     bits = _draw(key, sampler=jax.random.bits, shape=shape, dtype=last.dtype)
-    return (low + jnp.where(bits <= last, bits, bits % (last + 1))).astype(dtype)  # type: ignore[no-any-return]
+    drawn: jax.Array = low + jnp.where(bits <= last, bits, bits % (last + 1))
+    return drawn.astype(f"int{8 * drawn.dtype.itemsize}").astype(dtype)
 
 
 def randint(
@@ -155,20 +154,20 @@ def randint(
     dtype: DTypeLike | None = None,
     device: DeviceLike = None,
 ) -> Tensor:
-    """Uniform int32 from [low, high): `randint(low, high, size)` or `randint(high, size)`."""
+    """Uniform int64 from [low, high): `randint(low, high, size)` or `randint(high, size)`."""
     bounds: Any = (low, high)
     if high is None or (size is None and isinstance(high, tuple | list)):
         bounds, size = (0, low), high if size is None else size
     if size is None:
         raise TypeError("randint: give a size, as in vb.randint(0, 10, (3,)), or () for one number.")
     first, stop = (as_int("randint", "a bound", bound) for bound in bounds)
-    dtype, sizes = dtype_or(int32, dtype), as_shape("randint", [size])
+    dtype, sizes = dtype_or(int64, dtype), as_shape("randint", [size])
     if dtype not in INTEGERS or not np.iinfo(dtype).min <= first < stop <= np.iinfo(dtype).max + 1:
         raise ValueError(
             f"randint: [{first}, {stop}) must be a non-empty range of integers that fit {dtype}."
         )
     # A remainder of 32 random bits, as in `jax.random.randint`, would favour the low end of a wide range.
-    bits = 32 if stop - first <= 2**12 and dtype.itemsize <= 4 else 64
+    bits = 32 if stop - first <= 2**12 and first >= -(2**31) and stop <= 2**31 else 64
     operands = (np.array(n % 2**bits, f"uint{bits}") for n in (first, stop - first - 1))
     return finish(apply(_randint, next_key(), *operands, shape=sizes, dtype=dtype), device, False)
 
@@ -178,9 +177,9 @@ def _randperm(key: jax.Array, *, n: int) -> jax.Array:
 
 
 def randperm(n: int, device: DeviceLike = None) -> Tensor:
-    """The int32 numbers 0 to n - 1 in a random order."""
+    """The int64 numbers 0 to n - 1 in a random order."""
     n = as_int("randperm", "n", n, 0)
-    return finish(apply(_randperm, next_key(), n=n), device, False)
+    return finish(astype(apply(_randperm, next_key(), n=n), int64), device, False)
 
 
 def _fewest_choices(weights: jax.Array) -> jax.Array:
@@ -203,7 +202,7 @@ def _multinomial(key: jax.Array, weights: jax.Array, *, count: int, replacement:
 
 
 def multinomial(weights: TensorLike, num_samples: int, replacement: bool = False) -> Tensor:
-    """int32 indices into the last axis, drawn in proportion to `weights`: (..., num_samples)."""
+    """int64 indices into the last axis, drawn in proportion to `weights`: (..., num_samples)."""
     array, count = as_array(weights), as_int("multinomial", "num_samples", num_samples, 1)
     needed = 1 if replacement else count
     if not array.ndim or array.shape[-1] < needed:
@@ -215,7 +214,7 @@ def multinomial(weights: TensorLike, num_samples: int, replacement: bool = False
     )
     valid = Range(needed, 2**31 - 1, message, error=ValueError)
     checked_indices("multinomial", "counts", apply(_fewest_choices, array), valid)
-    return apply(_multinomial, next_key(), array, count=count, replacement=replacement)
+    return astype(apply(_multinomial, next_key(), array, count=count, replacement=replacement), int64)
 
 
 def _dropout(x: jax.Array, key: jax.Array, p: Any) -> jax.Array:

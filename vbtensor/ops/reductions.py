@@ -7,11 +7,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from ..core.dispatch import TensorLike, apply
-from ..core.dtypes import INTEGERS, int64
+from ..core.dtypes import FLOATS, WIDE, bool_, int64
 from ..kernels import reductions as kernels
-from .arguments import Axis, as_array, as_int, axes, cast, numpy_keywords, one_axis
+from .arguments import Axis, as_array, as_axes, as_int, cast, numpy_keywords, one_axis
 from .shapes import reshape
 
 if TYPE_CHECKING:
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 
 def _reduce(kernel: Callable[..., Any], x: TensorLike, axis: Axis, keepdims: bool, **options: Any) -> Tensor:
     array = as_array(x)
-    return apply(kernel, array, axis=axes(kernel.__name__, axis, array.shape), keepdims=keepdims, **options)  # type: ignore[no-any-return]
+    return apply(
+        kernel, array, axis=as_axes(kernel.__name__, axis, array.shape), keepdims=keepdims, **options
+    )  # type: ignore[no-any-return]
 
 
 def _along(kernel: Callable[..., Any], x: TensorLike, axis: int, **options: Any) -> Any:
@@ -28,45 +31,56 @@ def _along(kernel: Callable[..., Any], x: TensorLike, axis: int, **options: Any)
     return apply(kernel, array, axis=one_axis(kernel.__name__, axis, array.shape), **options)
 
 
+def _flat_if_none(x: TensorLike, axis: int | None) -> tuple[TensorLike, int]:
+    return (reshape(x, -1), 0) if axis is None else (x, axis)
+
+
 def _roomy(name: str, x: TensorLike, axis: Axis) -> Any:
-    """x, as int64 if it holds so many small integers that their sum might not fit int32."""
+    """x, as int64 if its integers might add up to more than the int32 in which the kernel sums them."""
     array = as_array(x)
-    if array.dtype not in INTEGERS or array.dtype.itemsize >= 4:
+    if array.dtype in FLOATS or array.dtype in WIDE:
         return array
-    count = math.prod(array.shape[i] for i in axes(name, axis, array.shape))
-    return cast(array, int64) if count * 256**array.dtype.itemsize > 2**31 else array
+    count = math.prod(array.shape[i] for i in as_axes(name, axis, array.shape))
+    largest = 2 if array.dtype == bool_ else 256**array.dtype.itemsize
+    return array if isinstance(count, int) and count * largest <= 2**31 else cast(array, int64)
+
+
+def _widened(x: Any) -> Tensor:
+    """Bools and narrow integers as int64, so that arithmetic on a count or an index does not wrap round."""
+    return x if x.dtype in FLOATS or x.dtype in WIDE else cast(x, int64)  # type: ignore[no-any-return]
+
+
+def _is_array(value: object) -> bool:
+    return hasattr(value, "shape") and not isinstance(value, np.integer)
 
 
 def _nonempty(name: str, x: TensorLike, axis: Axis) -> Any:
-    if name in ("max", "min") and (isinstance(axis, float) or getattr(axis, "shape", ()) != ()):
+    if name in ("max", "min") and (isinstance(axis, float) or _is_array(axis)):
         raise TypeError(
             f"{name}: the second argument is an axis. To compare two tensors, write vb.{name}imum."
         )
     array = as_array(x)
-    if 0 in (array.shape[i] for i in axes(name, axis, array.shape)):
+    if 0 in (array.shape[i] for i in as_axes(name, axis, array.shape)):
         raise ValueError(f"{name}: there is nothing to choose from in shape {array.shape} along axis {axis}.")
     return array
 
 
 @numpy_keywords
 def sum(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """The sum. Half-precision floats add up in float32.
-
-    Bools and small integers give int32, or int64 if there are enough of them to overflow that.
-    """
-    return _reduce(kernels.sum, _roomy("sum", x, axis), axis, keepdims)
+    """The sum. Half-precision floats add up in float32, and bools and integers in 64 bits."""
+    return _widened(_reduce(kernels.sum, _roomy("sum", x, axis), axis, keepdims))
 
 
 @numpy_keywords
 def mean(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """The mean. Integers and bools give float32, and 64-bit integers float64."""
+    """The mean. Integers and bools give float32."""
     return _reduce(kernels.mean, x, axis, keepdims)
 
 
 @numpy_keywords
 def prod(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """The product."""
-    return _reduce(kernels.prod, x, axis, keepdims)
+    """The product. Bools and integers multiply in 64 bits."""
+    return _reduce(kernels.prod, _widened(as_array(x)), axis, keepdims)
 
 
 @numpy_keywords
@@ -84,36 +98,48 @@ def min(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
 def _locate(kernel: Callable[..., Any], x: TensorLike, axis: int | None, keepdims: bool) -> Tensor:
     array = _nonempty(kernel.__name__, x, axis)
     axis = None if axis is None else one_axis(kernel.__name__, axis, array.shape)
-    return apply(kernel, array, axis=axis, keepdims=keepdims)  # type: ignore[no-any-return]
+    return _widened(apply(kernel, array, axis=axis, keepdims=keepdims))
 
 
 @numpy_keywords
 def argmax(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """The int32 index of the first largest value, or of the first NaN. With no axis it is a flat index."""
+    """The int64 index of the first largest value, or of the first NaN. With no axis it is a flat index."""
     return _locate(kernels.argmax, x, axis, keepdims)
 
 
 @numpy_keywords
 def argmin(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """The int32 index of the first smallest value, or of the first NaN. With no axis it is a flat index."""
+    """The int64 index of the first smallest value, or of the first NaN. With no axis it is a flat index."""
     return _locate(kernels.argmin, x, axis, keepdims)
 
 
+def _spread(
+    kernel: Callable[..., Any], x: TensorLike, axis: Axis, ambiguous: Any, keepdims: bool, ddof: int
+) -> Tensor:
+    if ambiguous:
+        raise TypeError(
+            f"{kernel.__name__}: NumPy and PyTorch read a third argument differently. Name it: ddof=1 for "
+            "PyTorch's unbiased=True, or keepdims=True."
+        )
+    return _reduce(kernel, x, axis, keepdims, ddof=ddof)
+
+
 @numpy_keywords
-def var(x: TensorLike, axis: Axis = None, keepdims: bool = False, *, ddof: int = 0) -> Tensor:
+def var(x: TensorLike, axis: Axis = None, *ambiguous: Any, keepdims: bool = False, ddof: int = 0) -> Tensor:
     """The variance, divided by N - ddof. PyTorch's default is `ddof=1`."""
-    return _reduce(kernels.var, x, axis, keepdims, ddof=ddof)
+    return _spread(kernels.var, x, axis, ambiguous, keepdims, ddof)
 
 
 @numpy_keywords
-def std(x: TensorLike, axis: Axis = None, keepdims: bool = False, *, ddof: int = 0) -> Tensor:
+def std(x: TensorLike, axis: Axis = None, *ambiguous: Any, keepdims: bool = False, ddof: int = 0) -> Tensor:
     """The square root of `var`. Its gradient is 0 where all the values are equal."""
-    return _reduce(kernels.std, x, axis, keepdims, ddof=ddof)
+    return _spread(kernels.std, x, axis, ambiguous, keepdims, ddof)
 
 
 @numpy_keywords
-def norm(x: TensorLike, ord: float = 2, axis: Axis = None, keepdims: bool = False) -> Tensor:
+def norm(x: TensorLike, ord: float | None = 2, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """The vector norm of order `ord` (at least 1, or inf) over the axes. Its gradient at 0 is 0."""
+    ord = 2 if ord is None else ord
     if not isinstance(ord, int | float) or not ord >= 1:
         raise ValueError(f"norm: ord must be at least 1, or inf, got {ord!r}. An axis is given as axis=.")
     return _reduce(kernels.norm, x, axis, keepdims, ord=ord)
@@ -140,8 +166,7 @@ def all(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
 @numpy_keywords
 def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
     """Running sums along an axis, or over the flattened tensor."""
-    array = _roomy("cumsum", x, axis)
-    return _along(kernels.cumsum, reshape(array, -1) if axis is None else array, 0 if axis is None else axis)  # type: ignore[no-any-return]
+    return _widened(_along(kernels.cumsum, *_flat_if_none(_roomy("cumsum", x, axis), axis)))
 
 
 @numpy_keywords
@@ -157,22 +182,23 @@ def log_softmax(x: TensorLike, axis: int = -1) -> Tensor:
 
 
 @numpy_keywords
-def sort(x: TensorLike, axis: int = -1, descending: bool = False) -> Tensor:
+def sort(x: TensorLike, axis: int | None = -1, descending: bool = False) -> Tensor:
     """The sorted values, without their indices (see `argsort`). NaN counts as largest."""
-    return _along(kernels.sort, x, axis, descending=descending)  # type: ignore[no-any-return]
+    return _along(kernels.sort, *_flat_if_none(x, axis), descending=descending)  # type: ignore[no-any-return]
 
 
 @numpy_keywords
-def argsort(x: TensorLike, axis: int = -1, descending: bool = False) -> Tensor:
-    """The int32 indices that sort x. Equal values keep their order."""
-    return _along(kernels.argsort, x, axis, descending=descending)  # type: ignore[no-any-return]
+def argsort(x: TensorLike, axis: int | None = -1, descending: bool = False) -> Tensor:
+    """The int64 indices that sort x. Equal values keep their order."""
+    return _widened(_along(kernels.argsort, *_flat_if_none(x, axis), descending=descending))
 
 
 @numpy_keywords
 def topk(x: TensorLike, k: int, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
-    """The k largest values, in order, and their int32 indices. Among equals the lowest index comes first."""
+    """The k largest values, in order, and their int64 indices. Among equals the lowest index comes first."""
     array, k = as_array(x), as_int("topk", "k", k)
     length = array.shape[one_axis("topk", axis, array.shape)]
     if not 1 <= k <= length:
         raise ValueError(f"topk: k must be from 1 to {length} for shape {array.shape}, got {k}.")
-    return _along(kernels.topk, array, axis, k=k, largest=largest)  # type: ignore[no-any-return]
+    values, indices = _along(kernels.topk, array, axis, k=k, largest=largest)
+    return values, _widened(indices)

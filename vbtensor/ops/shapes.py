@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -13,22 +14,40 @@ import numpy as np
 
 from ..core.dispatch import TensorLike, apply
 from ..core.dtypes import INTEGERS
+from ..core.variable import Variable
+from ..core.views import View
 from ..kernels import elementwise
-from .arguments import Axis, Shape, as_array, as_int, as_shape, as_view, axes, cast, numpy_keywords, one_axis
+from .arguments import (
+    Axis,
+    Shape,
+    as_array,
+    as_axes,
+    as_int,
+    as_shape,
+    as_view,
+    cast,
+    numpy_keywords,
+    one_axis,
+    one_way,
+)
 
 if TYPE_CHECKING:
     from ..tensors import Tensor
 
 
-def reshape(x: TensorLike, *shape: Shape) -> Tensor:
+def reshape(x: TensorLike, *sizes: Shape, shape: Shape | None = None) -> Tensor:
     """The same values, in row-major order, in a new shape. One size may be -1."""
-    array, sizes = as_array(x), as_shape("reshape", shape, least=-1)
-    total, known = math.prod(array.shape), math.prod(size for size in sizes if size != -1)
-    if sizes.count(-1) == 1 and known != 0 and total % known == 0:
-        sizes = tuple(total // known if size == -1 else size for size in sizes)
-    if -1 in sizes or math.prod(sizes) != total:
-        raise ValueError(f"reshape: shape {array.shape} has {total} elements, which do not fill {sizes}.")
-    return as_view(apply(jnp.reshape, array, shape=sizes))
+    array, new = as_array(x), as_shape("reshape", one_way("reshape", sizes, shape), least=-1)
+    total, known = math.prod(array.shape), math.prod(size for size in new if size != -1)
+    if new.count(-1) == 1 and known != 0 and total % known == 0:
+        new = tuple(total // known if size == -1 else size for size in new)
+    if -1 in new or math.prod(new) != total:
+        raise ValueError(f"reshape: shape {array.shape} has {total} elements, which do not fill {new}.")
+    return as_view(array, partial(apply, jnp.reshape, shape=new), _in_shape_of)
+
+
+def _in_shape_of(base: Tensor, new: Tensor) -> Tensor:
+    return apply(jnp.reshape, new, shape=base.shape)
 
 
 @numpy_keywords
@@ -43,26 +62,33 @@ def flatten(x: TensorLike, start_axis: int = 0, end_axis: int = -1) -> Tensor:
     return reshape(x, (*shape[:start], math.prod(shape[start:end]), *shape[end:]))
 
 
-def transpose(x: TensorLike, *order: Shape) -> Tensor:
+def transpose(x: TensorLike, *order: Shape | None, axes: Shape | None = None) -> Tensor:
     """Put the axes in the given order, which names them all, or reverse them."""
     array = as_array(x)
+    order = () if len(order) == 1 and order[0] is None else one_way("transpose", order, axes)
     named = as_shape("transpose", order, least=-array.ndim - 1)
     # To NumPy transpose(0, 1) does nothing, and to PyTorch it swaps. Only (1, 0) means the same to both.
-    if len(order) == 2 and (array.ndim != 2 or axes("transpose", named, array.shape) == (0, 1)):
+    if len(order) == 2 and (array.ndim != 2 or as_axes("transpose", named, array.shape) == (0, 1)):
         raise ValueError(
             f"transpose{named} on shape {array.shape}: the arguments are the new order of all the axes. "
             f"To swap two, write x.swapaxes{named}, or x.T for a matrix."
         )
     if order and len(named) != array.ndim:
         raise ValueError(f"transpose: {named} must name all {array.ndim} axes of shape {array.shape}.")
-    return as_view(apply(jnp.transpose, array, axes=axes("transpose", named, array.shape) if order else None))
+    chosen = as_axes("transpose", named, array.shape) if order else None
+    return as_view(array, partial(apply, jnp.transpose, axes=chosen), partial(_untransposed, chosen))
+
+
+def _untransposed(order: tuple[int, ...] | None, _: Tensor, new: Tensor) -> Tensor:
+    return apply(jnp.transpose, new, axes=order and tuple(np.argsort(order).tolist()))
 
 
 def swapaxes(x: TensorLike, axis1: int, axis2: int) -> Tensor:
     """Exchange two axes."""
     array = as_array(x)
     first, second = (one_axis("swapaxes", axis, array.shape) for axis in (axis1, axis2))
-    return as_view(apply(jnp.swapaxes, array, axis1=first, axis2=second))
+    swap = partial(apply, jnp.swapaxes, axis1=first, axis2=second)
+    return as_view(array, swap, lambda _, new: swap(new))
 
 
 @numpy_keywords
@@ -70,7 +96,7 @@ def squeeze(x: TensorLike, axis: Axis = None) -> Tensor:
     """Drop the given axes, which must have length 1, or every axis of length 1."""
     shape = as_array(x).shape
     dropped = (
-        [i for i, size in enumerate(shape) if size == 1] if axis is None else axes("squeeze", axis, shape)
+        [i for i, size in enumerate(shape) if size == 1] if axis is None else as_axes("squeeze", axis, shape)
     )
     if any(shape[i] != 1 for i in dropped):
         raise ValueError(f"squeeze: axis {axis} of shape {shape} does not have length 1.")
@@ -82,21 +108,33 @@ def expand_dims(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
     """Insert axes of length 1 at the given places of the result."""
     shape = list(as_array(x).shape)
     for place in sorted(
-        axes("expand_dims", axis, shape, extra=len(axis) if isinstance(axis, Sequence) else 1)
+        as_axes("expand_dims", axis, shape, extra=len(axis) if isinstance(axis, Sequence) else 1)
     ):
         shape.insert(place, 1)
     return reshape(x, shape)
 
 
-def broadcast_to(x: TensorLike, *shape: Shape) -> Tensor:
+def broadcast_to(x: TensorLike, *sizes: Shape, shape: Shape | None = None) -> Tensor:
     """x repeated along its axes of length 1, and along new leading ones, to fill `shape`."""
-    return as_view(apply(elementwise.broadcast_to, as_array(x), shape=as_shape("broadcast_to", shape)))
+    new = as_shape("broadcast_to", one_way("broadcast_to", sizes, shape))
+    return as_view(as_array(x), partial(apply, elementwise.broadcast_to, shape=new), _unbroadcast)
+
+
+def _unbroadcast(base: Tensor, new: Tensor) -> Tensor:
+    if base.size != new.size:
+        raise RuntimeError(
+            "A broadcast tensor repeats cells, so this write would not reach the tensor it came from. Write "
+            "x = x + y, or clone() first."
+        )
+    return _in_shape_of(base, new)
 
 
 def _parts(name: str, tensors: Sequence[TensorLike]) -> list[Any]:
+    if isinstance(tensors, np.ndarray) and tensors.ndim:
+        tensors = list(tensors)
     if not isinstance(tensors, Sequence) or not tensors:
         raise ValueError(f"{name}: pass a non-empty list of tensors, as in vb.{name}([a, b]).")
-    return [as_array(part) for part in tensors]
+    return [as_array(part, tensors) for part in tensors]
 
 
 def _concat(*parts: jax.Array, axis: int) -> jax.Array:
@@ -108,9 +146,11 @@ def _stack(*parts: jax.Array, axis: int) -> jax.Array:
 
 
 @numpy_keywords
-def concat(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
-    """Join tensors along an existing axis."""
+def concat(tensors: Sequence[TensorLike], axis: int | None = 0) -> Tensor:
+    """Join tensors along an existing axis, or with None flattened."""
     parts = _parts("concat", tensors)
+    if axis is None:
+        parts, axis = [reshape(part, -1) for part in parts], 0
     return apply(_concat, *parts, axis=one_axis("concat", axis, parts[0].shape))
 
 
@@ -152,13 +192,27 @@ def split(
     if sum(lengths) != length:
         wanted = f"sizes {lengths}" if sections is None else f"{sections} equal parts"
         raise ValueError(f"split: axis {axis} of shape {array.shape} does not divide into {wanted}.")
-    return tuple(as_view(part) for part in apply(_split, array, sizes=lengths, axis=axis))
+    parts: tuple[Tensor, ...] = apply(_split, array, sizes=lengths, axis=axis)
+    if isinstance(array, Variable):
+        for part, start, size in zip(parts, itertools.accumulate(lengths, initial=0), lengths, strict=False):
+            take = partial(apply, _part, start=start, size=size, axis=axis)
+            part._view = View(array, take, partial(apply, _with_part, start=start, axis=axis))
+    return parts
+
+
+def _part(x: jax.Array, *, start: int, size: int, axis: int) -> jax.Array:
+    return jax.lax.slice_in_dim(x, start, start + size, axis=axis)
+
+
+def _with_part(x: jax.Array, part: jax.Array, *, start: int, axis: int) -> jax.Array:
+    return jax.lax.dynamic_update_slice_in_dim(x, part, start, axis)
 
 
 def _pad(x: jax.Array, value: Any, *, widths: tuple[tuple[int, int], ...], mode: str) -> jax.Array:
     return jnp.pad(x, widths, mode, **({"constant_values": value} if mode == "constant" else {}))
 
 
+@numpy_keywords
 def pad(
     x: TensorLike, pad_width: Shape | Sequence[Sequence[int]], mode: str = "constant", value: float = 0
 ) -> Tensor:
@@ -186,7 +240,7 @@ def pad(
 def flip(x: TensorLike, axis: Axis = None) -> Tensor:
     """Reverse the order along the axes."""
     array = as_array(x)
-    return apply(jnp.flip, array, axis=axes("flip", axis, array.shape))
+    return apply(jnp.flip, array, axis=as_axes("flip", axis, array.shape))
 
 
 @numpy_keywords
@@ -195,7 +249,7 @@ def roll(x: TensorLike, shift: int | Sequence[int], axis: Axis = None) -> Tensor
     array, shifts = as_array(x), as_array(shift)
     if shifts.dtype not in INTEGERS:
         raise TypeError(f"roll: shift must be an int, or one for each axis, got {shift!r}.")
-    return apply(jnp.roll, array, shifts, axis=None if axis is None else axes("roll", axis, array.shape))
+    return apply(jnp.roll, array, shifts, axis=None if axis is None else as_axes("roll", axis, array.shape))
 
 
 @numpy_keywords

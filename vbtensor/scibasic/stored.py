@@ -16,6 +16,7 @@ from ..core.context import context
 from ..core.dtypes import DType
 from ..core.tracing import EAGER, is_traced, trace_state
 from ..core.variable import Variable, wrap
+from ..core.views import READ_ONLY, is_shared
 from ..ops import shapes
 from ..ops.arguments import Shape as ShapeLike
 from ..ops.arguments import as_int, as_shape
@@ -144,7 +145,7 @@ class StoredTensor(Tensor):
         sizes = filling_shape(name, source.shape, shape)
         view = cls._new(None)
         if isinstance(source, StoredTensor):
-            view._view = source._view
+            view._view = READ_ONLY if is_shared(source._view) else None
             if context.grad and source.requires_grad:
                 view._requires_grad, view._edge = True, shapes.reshape(source, sizes)._edge
             view._storage = source._shared()
@@ -176,7 +177,7 @@ class StoredTensor(Tensor):
         """The live flat NumPy buffer. While the tensor is pinned, it changes only on `sync_from_device`."""
         require_eager("`data`")
         buffer = self._shared().buffer()
-        if self._view:  # a write would not reach the tensor that this one was cut from
+        if is_shared(self._view):  # a write would not reach the tensor that this one was cut from
             buffer = buffer.view()
             buffer.flags.writeable = False
         return buffer
@@ -269,9 +270,10 @@ class StoredTensor(Tensor):
             raise TypeError(f"set_value: the value comes first and must be one number, got {value!r:.60}.")
         require_writable("set_value", self)
         taped = context.grad and (self.requires_grad or getattr(value, "requires_grad", False))
-        if taped or trace_state() != EAGER:
+        if taped or self._view or trace_state() != EAGER:
             self[indices] = value
         else:
+            faults.settle()
             storage.open_cells(self._shape, writable=True)[indices] = float(value)
             storage.writes += 1
 

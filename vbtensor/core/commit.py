@@ -1,0 +1,68 @@
+"""Changing several tensors as one, and only to values that exist.
+
+A step must leave the state from before it or the state from after it, whatever comes between: another
+thread, a signal handler, or a lack of memory.
+"""
+
+import mmap
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+
+from .signals import Handler, Relay
+from .tracing import is_concrete
+
+lock = threading.RLock()
+"""Held while state is between two steps' values."""
+
+_SPARE = 2**28  # bytes, for what kernels and the allocator take beyond XLA's account
+
+
+class Uninterrupted(Relay):
+    """A block that other threads see as one moment. Signal handlers run after it."""
+
+    __slots__ = ("_arrived",)
+
+    def __enter__(self) -> None:
+        self._arrived: list[tuple[Handler, int, Any]] = []
+        self.start(lambda *arrival: self._arrived.append(arrival))
+        lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        lock.release()
+        try:
+            self.stop()
+        finally:
+            self._deliver()
+
+    def _deliver(self) -> None:
+        if self._arrived:
+            handler, number, frame = self._arrived.pop(0)
+            try:
+                handler(number, frame)
+            finally:
+                self._deliver()
+
+
+def fails_late() -> bool:
+    """Whether running out of memory shows only in a result. A GPU's runtime raises at the call instead."""
+    return jax.default_backend() == "cpu"
+
+
+def require_computed(arrays: Iterable[Any]) -> None:
+    """Raise now if computing one of these has failed, before it takes the place of a good value."""
+    if fails_late():
+        for array in arrays:
+            if is_concrete(array):
+                array.block_until_ready()
+
+
+def has_room(size: int) -> bool:
+    """Whether the system would now grant this many bytes, and some to spare. No page is touched."""
+    try:
+        mmap.mmap(-1, size + _SPARE, access=mmap.ACCESS_COPY).close()
+    except (OSError, OverflowError):
+        return False
+    return True
