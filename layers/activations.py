@@ -1,4 +1,4 @@
-"""Activation functions as layers."""
+"""Activation functions as layers. `inplace` is taken for PyTorch's sake: the input is never written to."""
 
 import vbtensor as vb
 
@@ -6,7 +6,7 @@ import vbtensor as vb
 class LeakyReLU(vb.Module):
     """x where it is positive, and `negative_slope * x` elsewhere."""
 
-    def __init__(self, negative_slope: float = 0.01) -> None:
+    def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         super().__init__()
         self.negative_slope = negative_slope
 
@@ -17,7 +17,7 @@ class LeakyReLU(vb.Module):
 class ELU(vb.Module):
     """x where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
 
-    def __init__(self, alpha: float = 1.0) -> None:
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__()
         self.alpha = alpha
 
@@ -39,12 +39,18 @@ class GELU(vb.Module):
 class ReLU(vb.Module):
     """max(x, 0)."""
 
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+
     def forward(self, x: vb.TensorLike) -> vb.Tensor:
         return vb.relu(x)
 
 
 class Swish(vb.Module):
     """x * sigmoid(x), also called SiLU."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
 
     def forward(self, x: vb.TensorLike) -> vb.Tensor:
         return vb.swish(x)

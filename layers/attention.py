@@ -1,5 +1,6 @@
 """Multi-head attention (Vaswani et al., 2017) and its key-value cache."""
 
+import functools
 from typing import Any
 
 import jax
@@ -7,7 +8,9 @@ import numpy as np
 
 import vbtensor as vb
 from vbtensor.core.dispatch import apply
+from vbtensor.core.dtypes import FLOATS
 from vbtensor.core.faults import Range
+from vbtensor.core.keywords import pytorch_keywords
 from vbtensor.kernels.attention import attention_weights
 from vbtensor.ops.arguments import as_array, as_shape, checked_indices
 from vbtensor.ops.attention import checked_mask
@@ -69,6 +72,7 @@ class MultiheadAttention(vb.Module):
     heads. Biases start at 0. While training, `dropout` is applied to the attention weights.
     """
 
+    @pytorch_keywords("add_bias_kv", "add_zero_attn", "kdim", "vdim", "device", "dtype")
     def __init__(
         self,
         embed_dim: int,
@@ -112,17 +116,27 @@ class MultiheadAttention(vb.Module):
         average_attn_weights: bool = True,
         is_causal: bool = False,
         cache: KVCache | None = None,
+        *,
+        keep_keys: vb.TensorLike | None = None,
+        keep_pairs: vb.TensorLike | None = None,
     ) -> tuple[vb.Tensor, vb.Tensor | None]:
         """(output, attention weights before dropout). `key` defaults to `query`, and `value` to `key`.
 
-        In a mask True means "takes part", the reverse of PyTorch's layer; a float mask is added to the
-        scores. `key_padding_mask` is (batch, keys). `attn_mask` is (queries, keys) or (batch, heads, queries,
-        keys). With a `cache`, the new keys and values are appended to it, and "keys" is its capacity.
+        `keep_keys` is (batch, keys), and `keep_pairs` (queries, keys) or (batch, heads, queries, keys). Both
+        are bool, and True takes part. `key_padding_mask` and `attn_mask` have the same shapes, and are floats
+        that are added to the scores. With a `cache`, the new keys and values are appended to it, and "keys"
+        is its capacity.
         """
         key = query if key is None else key
         q, k, v = self._project(query, key, key if value is None else value)
         shape = (*q.shape[:3], k.shape[2] if cache is None else cache.capacity)
-        mask = _joined(*_masks(attn_mask, key_padding_mask, shape))
+        masks = (
+            _pair_mask("attn_mask", _added("attn_mask", attn_mask, "keep_pairs"), shape),
+            _key_mask("key_padding_mask", _added("key_padding_mask", key_padding_mask, "keep_keys"), shape),
+            _pair_mask("keep_pairs", _kept("keep_pairs", keep_pairs), shape),
+            _key_mask("keep_keys", _kept("keep_keys", keep_keys), shape),
+        )
+        mask = functools.reduce(_joined, masks)
         if cache is not None:
             start = cache.length.clone()
             cache._append(k, v)
@@ -160,19 +174,41 @@ class MultiheadAttention(vb.Module):
         return [x.reshape(*x.shape[:2], self.num_heads, size // self.num_heads).swapaxes(1, 2) for x in parts]
 
 
-def _masks(attn_mask: Any, padding: Any, shape: tuple[int, ...]) -> tuple[Any, Any]:
-    """Both masks, ready to broadcast to `shape`, which is (batch, heads, queries, keys)."""
-    name = "MultiheadAttention"
-    if attn_mask is not None and len(given := as_array(attn_mask).shape) == 3:
-        raise ValueError(
-            f"{name}: the first axis of an attn_mask of shape {given} could be the batch or the heads. Give "
-            f"it four axes that broadcast to {shape}; for one mask per sequence, write attn_mask[:, None]."
+def _added(what: str, mask: Any, instead: str) -> Any:
+    if mask is not None and (dtype := as_array(mask).dtype) not in FLOATS:
+        raise TypeError(
+            f"MultiheadAttention: {what} is {dtype}, which could mean either thing. If True hides a key, as "
+            f"in PyTorch, write {instead}=~mask. If True lets it take part, write {instead}=mask."
         )
-    if padding is not None:
-        if (given := as_array(padding).shape) != (shape[0], shape[3]):
-            raise ValueError(f"{name}: key_padding_mask must be (batch, keys) = {shape[::3]}, got {given}.")
-        padding = checked_mask(name, "key_padding_mask", vb.expand_dims(padding, (1, 2)), shape)
-    return checked_mask(name, "attn_mask", attn_mask, shape), padding
+    return mask
+
+
+def _kept(what: str, mask: Any) -> Any:
+    if mask is not None and (dtype := as_array(mask).dtype) != vb.bool:
+        raise TypeError(
+            f"MultiheadAttention: {what} must be bool (True takes part), got {dtype}. For ones and zeros, "
+            "write mask == 1."
+        )
+    return mask
+
+
+def _pair_mask(what: str, mask: Any, shape: tuple[int, ...]) -> Any:
+    """The mask, ready to broadcast to `shape`, which is (batch, heads, queries, keys)."""
+    if mask is not None and len(given := as_array(mask).shape) == 3:
+        raise ValueError(
+            f"MultiheadAttention: the first axis of {what}, {given}, could be the batch or the heads. Give "
+            f"it four axes that broadcast to {shape}: {what}[:, None] for one mask per sequence, or "
+            f"{what}.reshape{shape} for PyTorch's (batch * heads, queries, keys)."
+        )
+    return checked_mask("MultiheadAttention", what, mask, shape)
+
+
+def _key_mask(what: str, mask: Any, shape: tuple[int, ...]) -> Any:
+    if mask is None:
+        return None
+    if (given := as_array(mask).shape) != (shape[0], shape[3]):
+        raise ValueError(f"MultiheadAttention: {what} must be (batch, keys) = {shape[::3]}, got {given}.")
+    return vb.expand_dims(mask, (1, 2))
 
 
 def _joined(first: Any, second: Any) -> Any:

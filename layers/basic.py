@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self, overload
 
 import vbtensor as vb
+from vbtensor.core.keywords import pytorch_keywords
 from vbtensor.ops.arguments import as_shape
 
 from .fusion import run_in_turn
@@ -18,6 +19,7 @@ class Linear(vb.Module):
     `weight` is (in, out). It and `bias` start uniform within 1 / sqrt(in_features).
     """
 
+    @pytorch_keywords("device", "dtype")
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         super().__init__()
         self.in_features, self.out_features = as_shape("Linear", (in_features, out_features))
@@ -74,7 +76,10 @@ def _callable(layer: Any) -> Any:
 
 
 class Identity(vb.Module):
-    """Gives its input back."""
+    """Gives its input back. It takes any arguments, so that it can stand in for another layer."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
 
     def forward(self, x: Any) -> vb.Tensor | Any:
         return x
@@ -83,6 +88,7 @@ class Identity(vb.Module):
 class Flatten(vb.Module):
     """Merges axes; by default all but the batch. Images flatten in the order height, width, channel."""
 
+    @pytorch_keywords("start_dim", "end_dim")
     def __init__(self, start_axis: int = 1, end_axis: int = -1) -> None:
         super().__init__()
         self.start_axis, self.end_axis = start_axis, end_axis
@@ -94,8 +100,13 @@ class Flatten(vb.Module):
 class Dropout(vb.Module):
     """While training, zeroes each value with probability `p` and scales the rest by 1 / (1 - p)."""
 
-    def __init__(self, p: float = 0.5) -> None:
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__()
+        if isinstance(p, list | tuple) or getattr(p, "shape", ()) != ():
+            raise TypeError(
+                f"Dropout: p must be one number, got {p!r:.60}. For a rate for each unit, write "
+                "x * (vb.rand_like(x) >= p) / (1 - p) while training."
+            )
         if not 0 <= p <= 1:
             raise ValueError(f"Dropout: p must be from 0 to 1, got {p}.")
         self.p = p

@@ -1,6 +1,7 @@
 """Convolution layers. Images are (batch, height, width, channels)."""
 
 import vbtensor as vb
+from vbtensor.core.keywords import pytorch_keywords
 from vbtensor.ops.arguments import as_array, as_int, as_shape
 from vbtensor.ops.conv import Padding, Pair, as_pair
 
@@ -22,6 +23,7 @@ class Conv2D(vb.Module):
     The weight and the bias start uniform within 1 / sqrt(KH * KW * in_channels / groups).
     """
 
+    @pytorch_keywords("padding_mode", "device", "dtype")
     def __init__(
         self,
         in_channels: int,
@@ -52,6 +54,7 @@ class Conv1D(vb.Module):
     The weight and the bias start uniform within 1 / sqrt(K * in_channels / groups).
     """
 
+    @pytorch_keywords("padding_mode", "device", "dtype")
     def __init__(
         self,
         in_channels: int,
@@ -97,6 +100,7 @@ class ConvTranspose2D(vb.Module):
     As in PyTorch, the weight and the bias start uniform within 1 / sqrt(KH * KW * out_channels / groups).
     """
 
+    @pytorch_keywords("padding_mode", "device", "dtype")
     def __init__(
         self,
         in_channels: int,

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import vbtensor as vb
 from vbtensor.core.dispatch import apply
 from vbtensor.core.faults import Range, saturate
+from vbtensor.core.keywords import pytorch_keywords
 from vbtensor.kernels.precision import at_least_float32
 from vbtensor.ops.arguments import as_int, as_shape, checked_indices
 from vbtensor.ops.random import sample
@@ -17,6 +18,9 @@ class Embedding(vb.Module):
     `weight` starts standard normal. The row `padding_idx` starts at 0 and gets no gradient.
     """
 
+    @pytorch_keywords(
+        "max_norm", "norm_type", "scale_grad_by_freq", "sparse", "_weight", "_freeze", "device", "dtype"
+    )
     def __init__(self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None) -> None:
         super().__init__()
         shape = as_shape("Embedding", (num_embeddings, embedding_dim), 1)

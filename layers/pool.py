@@ -1,11 +1,13 @@
 """Pooling layers. Images are (batch, height, width, channels)."""
 
 import vbtensor as vb
+from vbtensor.core.keywords import pytorch_keywords
 from vbtensor.ops.arguments import as_array
 from vbtensor.ops.conv import Padding, Pair, as_pair, require_images
 
 
 class _Pool(vb.Module):
+    @pytorch_keywords("dilation", "return_indices", "ceil_mode", "count_include_pad", "divisor_override")
     def __init__(self, kernel_size: Pair, stride: Pair | None = None, padding: Padding = 0) -> None:
         super().__init__()
         as_pair(type(self).__name__, "kernel_size", kernel_size)

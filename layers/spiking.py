@@ -1,14 +1,15 @@
 """Spiking neurons."""
 
-import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import vbtensor as vb
 from vbtensor.core.dispatch import apply
 from vbtensor.core.dtypes import DType
-from vbtensor.ops.arguments import as_array, cast, float_or_default
+from vbtensor.ops.arguments import as_array, cast, float_or_default, require_broadcast
 
 
 class LIF(vb.Module):
@@ -20,23 +21,37 @@ class LIF(vb.Module):
     `recurrent` is a (neurons, neurons) `SparseCsr` with a row for each sender; it is trained if its values
     are a `Parameter`. A spike has no useful derivative, so `backward` uses the surrogate
     1 / (1 + slope * |potential - threshold|)^2, and takes the reset as a constant.
+
+    `decay`, `threshold` and `slope` are numbers, or hold one for each neuron; a `Parameter` is trained. The
+    potential is float32, or float64 if an input is.
     """
+
+    decay: Any
+    threshold: Any
+    slope: Any
 
     def __init__(
         self,
-        decay: float = 0.9,
-        threshold: float = 1.0,
+        decay: vb.TensorLike = 0.9,
+        threshold: vb.TensorLike = 1.0,
         *,
         recurrent: vb.SparseCsr | None = None,
-        slope: float = 5.0,
+        slope: vb.TensorLike = 5.0,
     ) -> None:
         super().__init__()
-        if not 0 <= decay <= 1:
+        decays, thresholds, slopes = (
+            np.asarray(x.numpy() if isinstance(x, vb.Tensor) else x, float) for x in (decay, threshold, slope)
+        )
+        if not ((decays >= 0) & (decays <= 1)).all():
             raise ValueError(
                 f"LIF: decay must be from 0 to 1, got {decay}. For a time constant, write exp(-dt / tau). "
                 "The number of neurons comes from the input."
             )
-        if not (0 < threshold < math.inf and 0 <= slope < math.inf):
+        if (
+            not all(np.isfinite(x).all() for x in (thresholds, slopes))
+            or (thresholds <= 0).any()
+            or (slopes < 0).any()
+        ):
             raise ValueError(
                 f"LIF: threshold must be above 0 and slope at least 0, got {threshold} and {slope}."
             )
@@ -47,7 +62,12 @@ class LIF(vb.Module):
             )
         if recurrent is not None and recurrent.shape[0] != recurrent.shape[1]:
             raise ValueError(f"LIF: recurrent must be (neurons, neurons), got {recurrent.shape}.")
-        self.decay, self.threshold, self.slope, self.recurrent = decay, threshold, slope, recurrent
+        for name, value in {"decay": decay, "threshold": threshold, "slope": slope}.items():
+            if isinstance(value, int | float | vb.Parameter):
+                setattr(self, name, value)
+            else:  # a setting, so not saved, but it moves with the model
+                self.register_buffer(name, value, persistent=False)
+        self.recurrent = recurrent
 
     def forward(
         self, currents: vb.TensorLike, state: vb.TensorLike | None = None
@@ -78,13 +98,20 @@ class LIF(vb.Module):
         """
         current = as_array(current)
         potential = self._potential(state, current.shape, current.dtype)
-        fired = apply(_spike, potential, self.threshold, self.slope)
-        potential = self.decay * (potential - self.threshold * fired.detach()) + cast(
-            current, potential.dtype
-        )
+        decay, threshold, slope = (self._setting(name, potential) for name in ("decay", "threshold", "slope"))
+        fired = apply(_spike, potential, threshold, slope)
+        potential = decay * (potential - threshold * fired.detach()) + cast(current, potential.dtype)
         if self.recurrent is not None:
             potential = potential + fired @ self.recurrent
-        return apply(_spike, potential, self.threshold, self.slope), potential
+        dtype = float_or_default(current.dtype if self.recurrent is None else self.recurrent.dtype)
+        return cast(apply(_spike, potential, threshold, slope), dtype), potential
+
+    def _setting(self, name: str, potential: vb.Tensor) -> Any:
+        value = getattr(self, name)
+        if isinstance(value, int | float):
+            return value
+        require_broadcast("LIF", name, as_array(value).shape, potential.shape)
+        return cast(value, potential.dtype)
 
     def _potential(self, state: vb.TensorLike | None, shape: tuple[int, ...], dtype: DType) -> vb.Tensor:
         if self.recurrent is not None and shape[-1:] != self.recurrent.shape[:1]:
@@ -92,7 +119,9 @@ class LIF(vb.Module):
                 f"LIF: one step's current is {shape}, but recurrent is {self.recurrent.shape}. The last axis "
                 "needs one value per neuron."
             )
-        dtype = float_or_default(dtype if self.recurrent is None else self.recurrent.dtype)
+        # In half precision a small current would be rounded away at every step.
+        dtypes = (dtype, *(x.dtype for x in (state, self.recurrent) if x is not None and hasattr(x, "dtype")))
+        dtype = vb.float64 if vb.float64 in dtypes else vb.float32
         if state is None:
             return vb.zeros(shape, dtype=dtype)
         if (given := as_array(state)).shape != shape:

@@ -12,6 +12,8 @@ from vbtensor.core.context import x64
 from vbtensor.core.dtypes import as_dtype, host_array
 from vbtensor.core.variable import wrap
 
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
 
 def map_leaves(fn: Callable[..., Any], *trees: Any) -> Any:
     """Apply `fn` across nested tuples and dicts. Unlike in JAX, a list is data and dicts keep order."""
@@ -70,8 +72,8 @@ def as_step_arguments(rows: Any) -> Any:
 
 def _stack(*values: Any) -> Any:
     first = values[0]
-    if isinstance(first, list) and any(getattr(item, "ndim", 0) for item in first):
-        return collate([tuple(value) for value in values])  # [image, label], and not a list of numbers
+    if all(isinstance(value, list) and _holds_fields(value) for value in values):
+        return collate([tuple(value) for value in values])
     if not (isinstance(first, int | float | list) or hasattr(first, "__array__")) or isinstance(first, str):
         if hasattr(first, "__array_interface__"):
             raise TypeError(
@@ -79,20 +81,52 @@ def _stack(*values: Any) -> Any:
                 "np.asarray(image, np.float32) / 255."
             )
         return list(values)
-    if hasattr(first, "__array__"):
-        values = tuple(map(_as_numpy, values))
-    if len(shapes := {np.shape(value) for value in values}) > 1:
+    if not isinstance(first, np.generic):  # those keep their type, which says what they may become
+        values = tuple(_as_numpy(value) if hasattr(value, "__array__") else value for value in values)
+    if len(shapes := set(map(_shape, values))) > 1:
         raise ValueError(
             f"DataLoader: cannot stack samples of shapes {sorted(shapes)[:4]}. Give them one size, or pad "
             "them in a collate_fn. Whole arrays go in a tuple, (x, y), not in a list."
         )
-    return np.stack(values) if hasattr(first, "__array__") else _as_numpy(list(values))
+    return _as_numpy(list(values))
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    try:
+        return tuple(np.shape(value))
+    except ValueError:  # rows of different lengths
+        return (len(value), -1)
+
+
+def _holds_fields(sample: list[Any]) -> bool:
+    """Whether a list is like `[features, label]`, and not one array of numbers or of strings."""
+    if all(issubclass(kind, int | float | np.number | np.bool_) for kind in set(map(type, sample))):
+        return False
+    if any(getattr(item, "ndim", 0) or isinstance(item, Mapping) for item in sample):
+        return True
+    kinds = [_leaf_types([item]) for item in sample]
+    forms = {
+        (_shape(item), str in kind, type(None) in kind, float in kind)
+        for item, kind in zip(sample, kinds, strict=True)
+    }
+    return len(forms) > 1
+
+
+def _leaf_types(values: Sequence[Any]) -> set[type]:
+    kinds = set(map(type, values))
+    if kinds.isdisjoint((list, tuple)):
+        return kinds
+    return (kinds - {list, tuple}).union(*(_leaf_types(v) for v in values if type(v) in (list, tuple)))
 
 
 def _as_numpy(values: Any) -> NDArray[Any]:
-    """A view of an array, so that a memory map stays on disk. Lists give 32 bits, as in `vb.tensor`."""
+    """A view of an array, so that a memory map stays on disk. Python's numbers give int64 or float32."""
     if isinstance(values, vb.Tensor):
         return values.numpy()
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise TypeError(
+            "DataLoader: a tensor has no mask. Choose what masked cells hold: array.filled(value)."
+        )
     if not isinstance(values, list | range):
         return np.asarray(values)
     try:
@@ -101,11 +135,19 @@ def _as_numpy(values: Any) -> NDArray[Any]:
         return np.fromiter(values, object)
     if array.dtype.kind in "US":  # NumPy would turn the numbers among strings into strings
         return np.asarray(values, object)
-    if len(values) and hasattr(values[0], "dtype"):
+    if array.dtype != np.float64:
         return array
-    if array.dtype == np.int64 and np.array_equal(array, array.astype(np.int32)):
-        return array.astype(np.int32)
-    return array.astype(np.float32) if array.dtype == np.float64 else array
+    kinds = _leaf_types(values)
+    if any(hasattr(kind, "dtype") for kind in kinds) and not kinds <= {np.float32, float, int, bool}:
+        return array
+    if (large := np.isfinite(array) & (np.abs(array) > 2**24)).any():
+        for value in np.asarray(values, object)[large]:
+            if abs(value) > _FLOAT32_MAX or (isinstance(value, int) and int(np.float32(value)) != value):
+                raise OverflowError(
+                    f"DataLoader: {value} is in a field of Python floats, and float32 cannot hold it. Give "
+                    "it a field of its own in a tuple, or use a NumPy array of a dtype that holds it."
+                )
+    return array.astype(np.float32)
 
 
 def _as_tensor(value: Any) -> Any:

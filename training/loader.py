@@ -1,9 +1,7 @@
 """Batches in a seeded order, made ahead of time, from a position that can be saved."""
 
-import collections
-import itertools
+import contextlib
 from collections.abc import Callable, Generator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -11,16 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 import vbtensor as vb
+from vbtensor.core.keywords import pytorch_keywords
 
 from .batches import Columns, as_step_arguments, as_tensors, collate
-
-_BATCHES_AHEAD_PER_WORKER = 2
+from .datasets.images import ImageFolder
+from .generators import Generators
+from .workers import made_ahead, until_a_draw
 
 
 class _Position(NamedTuple):
     epoch: int = 0
     batch: int = 0  # how many of this epoch's batches have been handed out
-    entropy: list[int] | None = None  # seeds this epoch's order and transforms; None between epochs
+    entropy: list[int] | None = None  # seeds this epoch's order and draws; None between epochs
 
 
 class DataLoader:
@@ -31,18 +31,25 @@ class DataLoader:
             object with `__len__` and `__getitem__`, such as a list of samples or a PyTorch data set.
         batch_size: Samples in a batch.
         shuffle: Use a new order in each epoch.
-        seed: Fixes the orders and the generator given to `transform`. Without it they follow
-            `vb.manual_seed`.
+        seed: Fixes the orders, and what the data set, `collate_fn` and `transform` draw from `np.random`,
+            `random`, vbtensor or PyTorch. Without it they follow `vb.manual_seed`.
         drop_last: Leave out a last batch that is short, and so the compilation for its shape.
         collate_fn: Makes a batch from a list of samples. By default they are stacked field by field.
         transform: `transform(batch, rng)` returns a new batch. It gets NumPy arrays that it may change,
             and a `numpy.random.Generator` of that batch's own.
         num_workers: Threads that make batches ahead of the loop; with 0 the loop makes them itself. By
-            default 1, or 0 for arrays in memory with nothing to do to them.
+            default 1, or 0 for arrays in memory with nothing to do to them. Your code leaves them for the
+            loop's thread once it or the loop draws from `np.random`, `random` or PyTorch.
         shard: `(index, count)`: use every `count`-th sample, from `index`. All shards are equally long:
             they repeat a few samples to get there, or with `drop_last` leave a few out.
     """
 
+    _has_drawn = False  # whether a batch was seen to use a generator that threads share
+
+    @pytorch_keywords(
+        "sampler", "batch_sampler", "generator", "worker_init_fn", "pin_memory", "pin_memory_device",
+        "persistent_workers", "prefetch_factor", "multiprocessing_context", "timeout", "in_order",
+    )  # fmt: skip
     def __init__(
         self,
         dataset: Any,
@@ -61,7 +68,7 @@ class DataLoader:
                 f"DataLoader: dataset is a {type(dataset).__name__}. Give a tuple of arrays, a list of "
                 "samples, or an object with __len__ and __getitem__."
             )
-        if not isinstance(shuffle, bool | np.bool_):
+        if not isinstance(shuffle, bool | np.bool_ | None):
             raise TypeError(f"DataLoader: shuffle is {shuffle!r}; give True or False.")
         if not (np.shape(shard) == (2,) and 0 <= shard[0] < shard[1]):
             raise ValueError(f"DataLoader: shard is {shard!r}; give (index, count) with 0 <= index < count.")
@@ -100,7 +107,13 @@ class DataLoader:
         return self._start(as_step_arguments) if direct else iter(self)
 
     def _only_picks_rows(self) -> bool:
-        return isinstance(self._samples, Columns) and self.collate_fn is None and self.transform is None
+        return self._picks_whole_batches() and self.transform is None
+
+    def _reads_without_user_code(self) -> bool:
+        return type(self._samples) in (Columns, ImageFolder, list, range)
+
+    def _runs_user_code(self) -> bool:
+        return not (self._reads_without_user_code() and self.collate_fn is None and self.transform is None)
 
     def _start(self, finish: Callable[[Any], Any]) -> Generator[Any, None, None]:
         epoch, batch, entropy = self._position
@@ -144,7 +157,7 @@ class DataLoader:
     def _new_entropy(self, epoch: int) -> list[int]:
         if self.seed is not None:
             return [self.seed, epoch]
-        if self.shuffle or self.transform:
+        if self.shuffle or self._runs_user_code():
             return [int(word) for word in vb.randint(0, 2**31 - 1, (2,)).numpy()]
         return []
 
@@ -156,32 +169,55 @@ class DataLoader:
     def _epoch(
         self, epoch: int, first: int, entropy: list[int], finish: Callable[[Any], Any]
     ) -> Generator[Any, None, None]:
-        order = self._order(entropy)
         device = jax.config.values["jax_default_device"]  # a setting of this thread alone
 
-        def make(number: int) -> Any:
-            rows = order[number * self.batch_size : (number + 1) * self.batch_size]
-            return finish(self._transformed(self._read(rows), entropy, number))
+        def on_device(batch: Any) -> Any:
+            with jax.default_device(device) if self.num_workers else contextlib.nullcontext():
+                return finish(batch)
 
-        def make_in_worker(number: int) -> Any:
-            with jax.default_device(device):
-                return make(number)
-
-        numbers = range(first, len(self))
-        if self.num_workers:
-            batches = _made_ahead(make_in_worker, numbers, self.num_workers)
-        else:
-            batches = (make(number) for number in numbers)
-        try:
+        with contextlib.closing(self._batches(range(first, len(self)), entropy, on_device)) as batches:
             for done, batch in enumerate(batches, first + 1):
                 self._position = _Position(epoch, done, entropy)
                 yield batch
-        finally:
-            batches.close()
         self._position = _Position(epoch + 1)
 
+    def _batches(
+        self, numbers: range, entropy: list[int], finish: Callable[[Any], Any]
+    ) -> Generator[Any, None, None]:
+        order, workers = self._order(entropy), self.num_workers
+
+        def read(number: int) -> Any:
+            return self._read(order[number * self.batch_size : (number + 1) * self.batch_size])
+
+        if not self._runs_user_code():
+            yield from made_ahead(lambda number: finish(self._collated(read(number))), numbers, workers)
+            return
+        generators = Generators(self._samples, self.collate_fn, self.transform)
+
+        def make(number: int, source: Callable[[int], Any] = read, seeded: bool = False) -> Any:
+            seeds = np.random.SeedSequence(entropy, spawn_key=(self.shard[0], number))
+            # The first words are the state of the transform's generator.
+            *_, ours, theirs = seeds.generate_state(6, np.uint64).tolist()
+            with vb.rng(ours), generators.lent(theirs) if seeded else contextlib.nullcontext():
+                return finish(self._transformed(self._collated(source(number)), seeds))
+
+        try:
+            if workers and not self._has_drawn:
+                numbers = yield from until_a_draw(
+                    make, lambda number: make(number, seeded=True), numbers, workers, generators
+                )
+            readers = workers if self._reads_without_user_code() else 0
+            with contextlib.closing(made_ahead(read, numbers, readers)) as samples:
+                for number in numbers:
+                    yield make(number, lambda _: next(samples), seeded=True)
+        finally:
+            self._has_drawn |= bool(generators.drawn)
+
+    def _picks_whole_batches(self) -> bool:
+        return isinstance(self._samples, Columns) and self.collate_fn is None
+
     def _read(self, rows: NDArray[np.intp]) -> Any:
-        if isinstance(self._samples, Columns) and self.collate_fn is None:
+        if self._picks_whole_batches():
             return self._samples[rows]
         samples = []
         for row in rows.tolist():
@@ -190,30 +226,18 @@ class DataLoader:
             except Exception as error:
                 error.add_note(f"DataLoader was reading dataset[{row}].")
                 raise
-        return (self.collate_fn or collate)(samples)
+        return samples
 
-    def _transformed(self, batch: Any, entropy: list[int], number: int) -> Any:
+    def _collated(self, samples: Any) -> Any:
+        return samples if self._picks_whole_batches() else (self.collate_fn or collate)(samples)
+
+    def _transformed(self, batch: Any, seeds: np.random.SeedSequence) -> Any:
         if self.transform is None:
             return batch
-        seed = np.random.SeedSequence(entropy, spawn_key=(self.shard[0], number))
-        batch = self.transform(batch, np.random.default_rng(seed))
+        batch = self.transform(batch, np.random.default_rng(seeds))
         if batch is None:
             raise TypeError("DataLoader: transform returned None; it must return the batch.")
         return batch
-
-
-def _made_ahead(make: Callable[[int], Any], numbers: range, workers: int) -> Generator[Any, None, None]:
-    """`map(make, numbers)`, with the next few results under way in threads that end when this does."""
-    pool = ThreadPoolExecutor(workers, "vbtensor-loader")
-    try:
-        futures = (pool.submit(make, number) for number in numbers)
-        ahead = collections.deque(itertools.islice(futures, workers * _BATCHES_AHEAD_PER_WORKER))
-        while ahead:
-            batch = ahead.popleft().result()
-            ahead.extend(itertools.islice(futures, 1))
-            yield batch
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def whole_number(caller: str, name: str, value: object, least: int) -> int:

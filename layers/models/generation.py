@@ -72,7 +72,7 @@ def _tokens(
                 width = 1 if fresh.shape[1] == 1 else _padded_length(fresh.shape[1], 16, context)
             else:  # a sliding window moves every token to a new position, so nothing can be reused
                 fresh, memory, width = text[:, -context:], None, capacity
-            padded = np.pad(fresh, [(0, 0), (0, width - fresh.shape[1])])
+            padded = np.pad(fresh, [(0, 0), (0, width - fresh.shape[1])]).astype(np.int32)
             last = np.array(fresh.shape[1] - 1, np.int32)
             token, finite = step(model, memory, padded, last, temperature, top_k)
             if not finite.item():
@@ -80,7 +80,7 @@ def _tokens(
                     "generate: the logits hold NaN or infinity. Check the model's weights."
                 )
             known, text = text.shape[1], np.concatenate([text, token.numpy()], axis=1)
-            yield text[:, -1].copy()
+            yield text[:, -1].astype(np.int64)
     finally:
         idle.setdefault(form, (step, cache))
         for oldest in list(idle)[:-MOST_IDLE]:

@@ -17,9 +17,9 @@ from ..attention import KVCache, MultiheadAttention
 from ..basic import Dropout, Linear
 from ..embedding import Embedding
 from ..norms import LayerNorm
-from ..torch_state import read_safetensors
+from ..weight_files import read_safetensors
 from . import generation
-from .pretrained import Source, pretrained_file, read_config, unsupported
+from .pretrained import Source, pretrained_file, read_config, require_sizes, unsupported
 
 
 class Block(vb.Module):
@@ -135,7 +135,7 @@ class GPT(vb.Module):
         new = [
             token[..., None] for token in self.stream(prompt, max_new_tokens, temperature, top_k, use_cache)
         ]
-        return vb.tensor(np.concatenate([np.asarray(prompt), *new], axis=-1), vb.int32)
+        return vb.tensor(np.concatenate([np.asarray(prompt), *new], axis=-1), vb.int64)
 
     def stream(
         self,
@@ -154,7 +154,14 @@ class GPT(vb.Module):
         config = read_config(source)
         if config.get("model_type") != "gpt2":
             raise unsupported("GPT", source, config, "GPT-2 models, such as 'distilbert/distilgpt2'")
-        width = config.get("n_embd", 768)
+        config = _GPT2_DEFAULTS | config
+        width, eps = config["n_embd"], config["layer_norm_epsilon"]
+        for key, default in _GPT2_DEFAULTS.items():
+            if type(config[key]) not in (int, type(default)) or not config[key] > 0:
+                raise ValueError(
+                    f"GPT.from_pretrained: the config.json of {str(source)!r} has {key} = "
+                    f"{config[key]!r:.60}. It must be a positive {type(default).__name__}."
+                )
         for key, allowed in (_GPT2_SETTINGS | {"n_inner": (None, 4 * width)}).items():
             if config.get(key, allowed[0]) not in allowed:
                 raise ValueError(
@@ -162,22 +169,32 @@ class GPT(vb.Module):
                     f"supported. It must be one of {list(allowed)}."
                 )
         state = read_safetensors(pretrained_file(source, "model.safetensors"))
-        model = cls(
-            config.get("vocab_size", 50257),
-            config.get("n_positions", 1024),
-            config.get("n_layer", 12),
-            config.get("n_head", 12),
-            width,
-            dropout,
-            approximate_gelu=config.get("activation_function") != "gelu",
-            eps=config.get("layer_norm_epsilon", 1e-5),
-        )
         # GPT-2's matrices are (in, out) already, so only the names change.
         kept = (key for key in state if not re.search(r"\.attn\.(masked_)?bias$|^lm_head\.", key))
-        model.load_state_dict({_renamed(key): state[key] for key in kept})
+        state = {_renamed(key): state[key] for key in kept}
+        sizes = [config[key] for key in ("vocab_size", "n_positions", "n_layer", "n_head")]
+        shapes = {
+            "token_embedding.weight": (sizes[0], width),
+            "position_embedding.weight": (sizes[1], width),
+            f"blocks.{sizes[2] - 1}.expand.weight": (width, 4 * width),
+        }
+        require_sizes("GPT", source, state, shapes)
+        exact = config.get("activation_function") == "gelu"
+        model = cls(
+            sizes[0], sizes[1], sizes[2], sizes[3], width, dropout, approximate_gelu=not exact, eps=eps
+        )
+        model.load_state_dict(state)
         return model.eval()
 
 
+_GPT2_DEFAULTS: dict[str, Any] = {
+    "vocab_size": 50257,
+    "n_positions": 1024,
+    "n_layer": 12,
+    "n_head": 12,
+    "n_embd": 768,
+    "layer_norm_epsilon": 1e-5,
+}
 _GPT2_SETTINGS: dict[str, tuple[Any, ...]] = {  # what `GPT` can be, with the default of `transformers` first
     "activation_function": ("gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu"),
     "scale_attn_weights": (True,),

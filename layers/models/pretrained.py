@@ -3,10 +3,13 @@
 import json
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 Source = str | os.PathLike[str]
+
+_MAX_CONFIG_BYTES = 2**24
 
 
 def pretrained_file(source: Source, filename: str) -> Path:
@@ -38,10 +41,14 @@ def _download(name: str, filename: str) -> Path:
     try:
         return Path(hf_hub_download(name, filename))
     except errors.LocalEntryNotFoundError as error:  # a kind of EntryNotFoundError, so it goes first
+        if isinstance(error.__cause__, errors.HfHubHTTPError):  # it was reached, and said no
+            raise _refusal(name, filename, error.__cause__) from error
         raise ConnectionError(
             f"from_pretrained: {filename} of {name!r} is not in the cache, and Hugging Face could not be "
             "reached. Check the network and HF_HUB_OFFLINE, or pass a folder that holds the model's files."
         ) from error
+    except errors.GatedRepoError as error:  # a kind of RepositoryNotFoundError
+        raise _refusal(name, filename, error) from error
     except errors.RepositoryNotFoundError as error:
         raise FileNotFoundError(
             f"from_pretrained: {name!r} is neither a folder nor a model that you can read on Hugging Face. "
@@ -49,17 +56,45 @@ def _download(name: str, filename: str) -> Path:
         ) from error
     except errors.EntryNotFoundError as error:
         raise FileNotFoundError(f"from_pretrained: {name!r} on Hugging Face has no {filename}.") from error
+    except errors.HfHubHTTPError as error:
+        raise _refusal(name, filename, error) from error
+
+
+def _refusal(name: str, filename: str, error: Any) -> OSError:
+    status = error.response.status_code
+    start = f"from_pretrained: Hugging Face answered {status} for {filename} of {name!r}"
+    if status in (401, 403):
+        return PermissionError(
+            f"{start}: access is denied. Log in with a token that may read it (HF_TOKEN), and accept the "
+            "model's terms on its page if it is gated."
+        )
+    cause = "too many requests, so it limits the rate" if status == 429 else "the server failed"
+    return ConnectionError(
+        f"{start}: {cause}. Try again later, or pass a folder that holds the model's files."
+    )
 
 
 def read_config(source: Source) -> dict[str, Any]:
     path = pretrained_file(source, "config.json")
+    if path.stat().st_size > _MAX_CONFIG_BYTES:
+        raise ValueError(f"from_pretrained: {path} is over the limit of {_MAX_CONFIG_BYTES:,} bytes.")
     try:
         config = json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"from_pretrained: {path} is not JSON: {error}.") from None
     if not isinstance(config, dict):
         raise ValueError(f"from_pretrained: {path} must hold a JSON object, not a {type(config).__name__}.")
     return config
+
+
+def require_sizes(model: str, source: Source, state: Mapping[str, Any], shapes: Mapping[str, Any]) -> None:
+    """Checked before the model is built, so that a wrong size in config.json allocates nothing."""
+    for key, shape in shapes.items():
+        if (found := state[key].shape if key in state else "missing") != shape:
+            raise ValueError(
+                f"{model}.from_pretrained: the config.json of {str(source)!r} needs {key} of shape "
+                f"{shape!r:.80}, but in its weights that is {found}."
+            )
 
 
 def unsupported(model: str, source: Source, config: dict[str, Any], supported: str) -> ValueError:

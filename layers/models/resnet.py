@@ -11,8 +11,9 @@ from ..basic import Identity, Linear, Sequential
 from ..batch_norm import BatchNorm
 from ..conv import Conv2D
 from ..pool import GlobalAvgPool2D, MaxPool2D
-from ..torch_state import load_torch_state, read_safetensors
-from .pretrained import Source, pretrained_file, read_config, unsupported
+from ..torch_state import load_torch_state
+from ..weight_files import read_safetensors
+from .pretrained import Source, pretrained_file, read_config, require_sizes, unsupported
 
 
 def _conv(in_channels: int, out_channels: int, size: int, stride: int = 1) -> Conv2D:
@@ -130,8 +131,13 @@ class ResNet(vb.Module):
                     "supported. It loads the plain architecture only."
                 )
         state = read_safetensors(pretrained_file(source, "model.safetensors"))
-        width, in_channels = state["conv1.weight"].shape[:2] if "conv1.weight" in state else (64, 3)
-        model = cls(depths[architecture], config.get("num_classes", 1000), in_channels, width)
+        stem: tuple[int, ...] = state["conv1.weight"].shape if "conv1.weight" in state else ()
+        width, in_channels = (stem[0], stem[1]) if len(stem) == 4 else (64, 3)
+        classes, depth = config.get("num_classes", 1000), depths[architecture]
+        features = width * (32 if _LAYOUTS[depth][0] is Bottleneck else 8)
+        shapes = {"conv1.weight": (width, in_channels, 7, 7), "fc.weight": (classes, features)}
+        require_sizes("ResNet", source, state, shapes)
+        model = cls(depth, len(state["fc.weight"]), in_channels, width)
         load_torch_state(model, state, flattened={})
         if num_classes is not None:
             model.fc = Linear(model.fc.in_features, num_classes)

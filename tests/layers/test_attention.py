@@ -15,9 +15,7 @@ def layer():
 
 def test_padding_changes_nothing_for_the_real_positions(layer):
     run = vb.jit(layer)
-    output, weights = run(
-        x, key_padding_mask=np.arange(4) < [[4], [2]], attn_mask=np.zeros((4, 4), np.float32)
-    )
+    output, weights = run(x, keep_keys=np.arange(4) < [[4], [2]], attn_mask=np.zeros((4, 4), np.float32))
     np.testing.assert_allclose(output[1:, :2], run(x[1:, :2])[0], atol=1e-5)
     np.testing.assert_allclose(weights.numpy().sum(-1), 1, atol=1e-6)
     assert not weights.numpy()[1, :, 2:].any()
@@ -55,8 +53,12 @@ def test_dropout_acts_only_in_training(layer):
         (lambda _: layers.MultiheadAttention(6, 2, batch_first=False), ValueError, "always batch first"),
         (lambda layer: layer(x[0]), ValueError, r"\(batch, length, 6\)"),
         (lambda layer: layer(x, x, x[:, :2]), ValueError, "equally long"),
-        (lambda layer: layer(x, attn_mask=np.ones((2, 4, 4), bool)), ValueError, r"attn_mask\[:, None\]"),
-        (lambda layer: layer(x, key_padding_mask=np.ones(4, bool)), ValueError, r"\(2, 4\), got \(4,\)"),
+        (lambda layer: layer(x, attn_mask=np.ones((2, 4, 4))), ValueError, r"attn_mask\[:, None\]"),
+        (lambda layer: layer(x, keep_keys=np.ones(4, bool)), ValueError, r"\(2, 4\), got \(4,\)"),
+        (lambda layer: layer(x, x, x, np.ones((2, 4), bool)), TypeError, "keep_keys=~mask"),
+        (lambda layer: layer(x, key_padding_mask=np.ones((2, 4), int)), TypeError, "keep_keys=~mask"),
+        (lambda layer: layer(x, attn_mask=vb.ones(4, 4) > 0), TypeError, "keep_pairs=~mask"),
+        (lambda layer: layer(x, keep_pairs=np.ones((4, 4))), TypeError, "mask == 1"),
         (lambda layer: layer(x, cache=layer.make_cache(1, 8)), ValueError, "do not fit a cache"),
         (lambda layer: layer.requires_grad_()(x, cache=layer.make_cache(2, 8)), RuntimeError, "no_grad"),
     ],

@@ -62,6 +62,38 @@ def test_the_state_carries_a_run_on(mode):
     np.testing.assert_allclose(also_end.numpy(), end.numpy(), atol=1e-6)
 
 
+@both_modes
+def test_the_potential_stays_float32_under_autocast(mode):
+    linear, neurons = layers.Linear(1, 1, bias=False), layers.LIF(0.95)
+    layers.init.ones_(linear.weight)
+    spikes, state = mode(vb.autocast()(lambda x: neurons(linear(x))))(vb.full((1, 100, 1), 13 / 256))
+    assert (spikes.sum().item(), spikes.dtype, state.dtype) == (1, vb.bfloat16, vb.float32)
+
+
+@both_modes
+def test_float64_currents_are_not_rounded_first(mode):
+    layer = layers.LIF(recurrent=vb.SparseCsr.from_dense(WEIGHTS))
+    assert mode(layer.forward)(np.array([[[1 + 1e-12, 1, 0]]]))[0].tolist() == [[[1, 0, 0]]]
+
+
+@both_modes
+@pytest.mark.parametrize("kind", [list, tuple, np.array, vb.tensor, vb.Parameter])
+def test_each_neuron_may_have_its_own_settings(mode, kind):
+    layer = layers.LIF(kind([0.5, 0.9]), kind([0.5, 1.0]), slope=kind([1.0, 2.0]))
+    spikes, state = mode(layer.forward)(vb.full((1, 2, 2), 0.4))
+    np.testing.assert_allclose(state.numpy(), np.float32([[0.6, 0.76]]), 1e-6, strict=True)
+    assert spikes.tolist() == [[[0, 0], [1, 0]]]
+
+
+@both_modes
+def test_settings_that_are_parameters_get_gradients(mode):
+    layer = layers.LIF(vb.Parameter([0.5, 0.9]), vb.Parameter(1.0), slope=[0, 5])
+    mode(lambda x: layer(x)[0][:, 1].sum().backward())(vb.full((1, 2, 2), 0.4))
+    surrogate = np.array([1, 1 / (1 + 5 * 0.24) ** 2])
+    np.testing.assert_allclose(layer.decay.grad.numpy(), 0.4 * surrogate, 1e-5)
+    np.testing.assert_allclose(layer.threshold.grad.item(), -surrogate.sum(), 1e-5)
+
+
 def test_no_time_steps_leave_the_state_as_it_was():
     spikes, state = layers.LIF()(np.zeros((1, 0, 2)), [[0.5, 2]])
     assert (spikes.shape, state.tolist()) == ((1, 0, 2), [[0.5, 2]])
@@ -71,6 +103,8 @@ def test_no_time_steps_leave_the_state_as_it_was():
     ("mistake", "message"),
     [
         (lambda: layers.LIF(128), "decay must be from 0 to 1, got 128"),
+        (lambda: layers.LIF([0.5, 2]), "decay must be from 0 to 1"),
+        (lambda: layers.LIF([0.5, 0.9])(CURRENTS[..., :1]), r"decay has shape \(2,\)"),
         (lambda: layers.LIF(threshold=0), "threshold must be above 0"),
         (lambda: layers.LIF(recurrent=WEIGHTS), "from_dense"),
         (lambda: layers.LIF(recurrent=vb.SparseCsr.from_dense(WEIGHTS[:2])), r"got \(2, 3\)"),

@@ -1,3 +1,6 @@
+import json
+import struct
+
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -17,16 +20,75 @@ def model():
 
 def test_a_file_gives_the_outputs_of_the_channels_first_model(model, tmp_path):
     save_file(STATE, tmp_path / "weights.safetensors")
-    layers.load_torch_state(model, tmp_path / "weights.safetensors", flattened={"2": 3})
+    layers.load_torch_state(model, tmp_path / "weights.safetensors")
     images = rng.normal(size=(4, 2, 2, 2))
     hidden = np.einsum("nchw,oc->nohw", images, STATE["0.weight"][..., 0, 0]) + STATE["0.bias"][:, None, None]
     expected = hidden.reshape(4, 12) @ STATE["2.weight"].T + STATE["2.bias"]
     np.testing.assert_allclose(model(images.transpose(0, 2, 3, 1)).numpy(), expected, atol=1e-5)
 
 
-def test_a_linear_that_seems_to_follow_flatten_is_pointed_out(model):
-    with pytest.warns(UserWarning, match=r"flattened=\{'2': 3\}"):
-        layers.load_torch_state(model, STATE)
+def holding(*parts):
+    """A model whose forward cannot be seen, and a state dict of PyTorch's shapes for it."""
+    model, state = vb.Module(), {}
+    for name, part in zip("abcdef", parts, strict=False):
+        setattr(model, name, part)
+    for name, x in model.state_dict().items():
+        state[name] = np.ones(x.shape[:-3:-1] + x.shape[:-2], np.float32)
+    return model, state
+
+
+C1, C2, L = layers.Conv1D, layers.Conv2D, layers.Linear
+
+
+@pytest.mark.parametrize(
+    ("parts", "advice"),
+    [
+        (lambda: [C2(1, 8, 1), L(32, 16), L(16, 2)], "flattened={'b': 8}"),
+        (lambda: [L(32, 2), C1(1, 8, 1)], "flattened={'a': 8}"),
+        (lambda: [C2(1, 32, 1), C2(32, 8, 1), L(32, 2)], "flattened={'c': 8}"),
+        (lambda: [C2(4, 2, 1), C2(1, 4, 1), L(6, 2)], "flattened={'c': 2}"),
+        (lambda: [C2(1, 4, 1), L(16, 4), L(4, 16)], "flattened={'b': 4}"),
+        (lambda: [layers.MaxPool2D(2), L(12, 2)], "flattened={'b': 3}"),
+        (lambda: [layers.Sequential(C2(1, 4, 1), lambda x: x.flatten(1), L(8, 2))], "flattened={'a.2': 4}"),
+        (lambda: [C2(1, 4, 1), layers.Sequential(layers.BatchNorm(8), L(8, 2))], "flattened={'b.1': 4}"),
+        (lambda: [L(2, 32), C2(8, 1, 1)], "unflattened={'a': 8}"),
+    ],
+)
+def test_a_layer_that_may_meet_a_flattened_image_is_an_error(parts, advice):
+    model, state = holding(*parts())
+    with pytest.raises(ValueError, match=f"changed nothing.* {advice}"):
+        layers.load_torch_state(model, state)
+    assert not any((p.numpy() == 1).all() for p in model.parameters())
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        lambda: [C2(3, 4, 1), C2(4, 8, 1), L(8, 32), L(32, 12)],
+        lambda: [layers.Sequential(C2(1, 4, 1), layers.GlobalAvgPool2D(), L(4, 16), L(16, 2))],
+        lambda: [layers.models.ResNet(10, 16, width=2)],
+        lambda: [layers.Flatten(), L(12, 4), layers.BatchNorm(4), L(4, 2)],
+    ],
+)
+def test_a_model_without_flattened_images_needs_no_option(parts):
+    model, state = holding(*parts())
+    layers.load_torch_state(model, state)
+    assert all((p.numpy() == 1).all() for p in model.parameters())
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("F8_E4M3", 2), ("F8_E5M2", 2), ("C64", 16)])
+def test_a_dtype_that_no_tensor_has_is_named(tmp_path, dtype, size):
+    header = json.dumps({"weight": {"dtype": dtype, "shape": [1, 2], "data_offsets": [0, size]}}).encode()
+    (tmp_path / "w").write_bytes(struct.pack("<Q", len(header)) + header + bytes(size))
+    with pytest.raises(ValueError, match=f"holds weight as {dtype}"):
+        layers.load_torch_state(layers.Linear(2, 1, bias=False), tmp_path / "w")
+
+
+def test_a_file_over_the_limit_is_refused(model, tmp_path, monkeypatch):
+    save_file(STATE, tmp_path / "w")
+    monkeypatch.setattr("vbtensor.layers.weight_files._MAX_BYTES", 100)
+    with pytest.raises(ValueError, match="over the limit of 100 bytes"):
+        layers.load_torch_state(model, tmp_path / "w")
 
 
 def test_a_square_bfloat16_matrix_is_transposed_and_widened(tmp_path):

@@ -95,8 +95,18 @@ def test_self_attention_matches_when_causal_and_padded(torch, mode):
     present, future = np.arange(5) < [[5], [3]], torch.ones(5, 5, dtype=bool).triu(1)
     compare(
         *(torch, mode, ours, theirs, [(2, 5, 8)]),
-        lambda x: ours(x, key_padding_mask=present, is_causal=True),
+        lambda x: ours(x, keep_keys=present, is_causal=True),
         lambda x: theirs(x, x, x, key_padding_mask=torch.tensor(~present), attn_mask=future),
+    )
+
+
+def test_pytorchs_bool_masks_match_once_inverted(torch, mode):
+    ours, theirs = layers.MultiheadAttention(8, 2), torch.nn.MultiheadAttention(8, 2, batch_first=True)
+    padding, pairs = np.arange(3) >= [[3], [2]], (rng.random((4, 3, 3)) < 0.5) & (np.arange(3) > 0)
+    compare(
+        *(torch, mode, ours, theirs, [(2, 3, 8)]),
+        lambda x: ours(x, keep_keys=~padding, keep_pairs=~pairs.reshape(2, 2, 3, 3)),
+        lambda x: theirs(x, x, x, torch.tensor(padding), attn_mask=torch.tensor(pairs)),
     )
 
 
@@ -151,14 +161,52 @@ def test_a_stacked_bidirectional_layer_matches_on_packed_sequences(torch, mode, 
     compare(torch, mode, ours, theirs, [(3, 6, 3)] + [(4, 3, 4)] * parts, padded, packed)
 
 
-def test_a_linear_after_flatten_matches_once_it_is_named(torch, mode):
-    nn = torch.nn
-    ours = layers.Sequential(
-        layers.Conv2D(2, 3, 2), layers.BatchNorm(3), layers.Flatten(), layers.Linear(18, 4)
+@pytest.mark.parametrize(
+    ("recipe", "shape"),
+    [
+        ("Conv2D(2, 3, 2), BatchNorm2d(3), Flatten(), Linear(18, 4)", (2, 3, 4, 2)),
+        (
+            "Sequential(Conv2D(2, 3, 2), MaxPool2D(2)), Flatten(), ReLU(True), Linear(12, 6), Linear(6, 2)",
+            (2, 5, 5, 2),
+        ),
+        ("Conv1D(2, 3, 2), Flatten(), BatchNorm1d(9), LayerNorm(9), Dropout(0), Linear(9, 4)", (3, 4, 2)),
+        ("Conv1D(2, 3, 2), Flatten(), Sequential(BatchNorm1d(9), Linear(9, 4))", (3, 4, 2)),
+        ("BatchNorm2d(2), AvgPool2D(2), Flatten(start_dim=1), Linear(8, 4)", (2, 4, 4, 2)),
+    ],
+)
+def test_a_sequential_that_flattens_matches(torch, mode, recipe, shape):
+    ours = eval(
+        f"Sequential({recipe})",
+        vars(layers) | dict.fromkeys(["BatchNorm1d", "BatchNorm2d"], layers.BatchNorm),
     )
-    theirs = nn.Sequential(nn.Conv2d(2, 3, 2), nn.BatchNorm2d(3), nn.Flatten(), nn.Linear(18, 4))
-    call = lambda x: theirs(x.movedim(-1, 1))  # noqa: E731
-    compare(torch, mode, ours, theirs, [(2, 3, 4, 2)], call_theirs=call, flattened={"3": 3})
+    theirs = eval(f"Sequential({recipe.replace('D(', 'd(')})", dict(vars(torch.nn)))
+    compare(torch, mode, ours, theirs, [shape], call_theirs=lambda x: theirs(x.movedim(-1, 1)))
+
+
+def test_an_autoencoder_matches_once_its_images_are_named(torch, mode):
+    nn, ours, theirs = torch.nn, vb.Module(), torch.nn.Module()
+    ours.a, ours.b, ours.c = layers.Conv2D(1, 2, 2), layers.LayerNorm((2, 2, 2)), layers.GRU(8, 3)
+    ours.d, ours.e = layers.Linear(3, 8), layers.ConvTranspose2D(2, 1, 2)
+    theirs.a, theirs.b, theirs.c = nn.Conv2d(1, 2, 2), nn.LayerNorm((2, 2, 2)), nn.GRU(8, 3, batch_first=True)
+    theirs.d, theirs.e = nn.Linear(3, 8), nn.ConvTranspose2d(2, 1, 2)
+
+    def run(m):
+        return lambda x: m.e(m.d(m.c(m.b(m.a(x)).reshape(1, -1, 8))[0]).reshape(-1, 2, 2, 2))
+
+    with pytest.raises(ValueError, match=r"flattened=\{'c': 2, 'd': 1, 'b': 2\}"):
+        layers.load_torch_state(ours, theirs.state_dict())
+    with pytest.raises(ValueError, match=r"unflattened=\{'d': 2\}"):
+        layers.load_torch_state(ours, theirs.state_dict(), flattened={"b": 2, "c": 2})
+    loading = {"flattened": {"b": 2, "c": 2}, "unflattened": {"d": 2}}
+    compare(torch, mode, ours, theirs, [(2, 3, 3, 1)], run(ours), channels_first(run(theirs)), **loading)
+
+
+def test_pytorchs_narrow_floats_are_widened_or_named(torch):
+    layer = layers.Linear(1, 1, bias=False)
+    layers.load_torch_state(layer, {"weight": torch.full((1, 1), 3, dtype=torch.bfloat16)})
+    assert layer.weight.item() == 3
+    with pytest.raises(ValueError, match=r"weight is torch\.float8_e5m2"):
+        layers.load_torch_state(layer, {"weight": torch.ones(1, 1).to(torch.float8_e5m2)})
 
 
 def test_a_training_resnet_matches(torch):

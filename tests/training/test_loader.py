@@ -9,7 +9,7 @@ import vbtensor as vb
 from vbtensor.training import DataLoader
 
 X = np.arange(20, dtype=np.float32).reshape(10, 2)
-Y = np.arange(10, dtype=np.int32)
+Y = np.arange(10, dtype=np.int64)
 
 
 class Samples:
@@ -45,11 +45,12 @@ def memory_map(folder):
     [
         lambda _: (X, Y),
         lambda _: (X.tolist(), Y.tolist()),
-        lambda _: (vb.tensor(X), jax.numpy.asarray(Y)),
+        lambda _: (jax.numpy.asarray(X), vb.tensor(Y)),
         lambda _: (np.asfortranarray(X).astype(">f4"), Y[::-1].copy()[::-1]),
         memory_map,
         lambda _: list(zip(X, Y, strict=True)),
         lambda _: Samples(lambda i: (X[i].tolist(), i)),
+        lambda _: Samples(lambda i: [X[i].tolist(), i]),
         lambda _: Samples(lambda i: [vb.tensor(X[i]), i]),
     ],
 )
@@ -80,6 +81,37 @@ def test_dicts_named_tuples_strings_and_wide_numbers_are_kept():
     assert (batch["pair"].left.tolist(), batch["pair"].right.tolist()) == ([0.1, 0.1], [2**40, 2**40 + 1])
     batch = next(iter(DataLoader({"name": ["a", "b"], "y": [1, 2]}, 2)))
     assert (batch["name"], batch["y"].tolist()) == (["a", "b"], [1, 2])
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        [[1.0, 2.0], [0, 1]],
+        [[1, 2, 3], [1, 1], 0],
+        [[1.0, 2.0], 2**40 + 1],
+        ["text", 1],
+        [[[1.0], [2.0]], True],
+    ],
+    ids=str,
+)
+def test_a_list_of_unlike_things_is_a_sample_of_fields(sample):
+    batch = next(iter(DataLoader([sample, sample], 2)))
+    assert [np.asarray(field).tolist() for field in batch] == [np.array([x, x]).tolist() for x in sample]
+    assert [np.asarray(x).dtype.kind for x in batch] == [np.asarray(x).dtype.kind for x in sample]
+
+
+@pytest.mark.parametrize("sample", [[0.5, 1], [[1.0, 2.0], [3.0, 4.0]], [np.float64(0.1)]], ids=str)
+def test_a_list_of_numbers_is_one_array(sample):
+    assert epoch(DataLoader([sample, sample], 2)) == [[sample, sample]]
+
+
+def test_no_number_is_narrowed_by_its_neighbours():
+    assert epoch(DataLoader([0.5, np.float64(1700000001)], 2)) == [[0.5, 1700000001]]
+    for values in [0.5, 2**24 + 1], [1e300, 1.0], [2**63 + 1, -1]:
+        with pytest.raises(OverflowError, match="float32 cannot hold it"):
+            epoch(DataLoader(values, 2))
+    with pytest.raises(TypeError, match="filled"):
+        DataLoader(np.ma.masked_less(X, 3))
 
 
 def test_drop_last_and_empty_data():

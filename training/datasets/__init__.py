@@ -2,8 +2,9 @@
 
 from .downloads import download_file
 from .idx import read_idx
-from .images import ImageFolder, image_folder, read_image
+from .images import ImageFolder, image_folder
 from .mnist_like import FASHION_MNIST_CLASSES, fashion_mnist, mnist
+from .pictures import read_image
 from .planetoid import Graph, cora
 from .text import read_text
 

@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -34,6 +33,7 @@ class _Source:
     name: str
     url: str
     checksums: tuple[str, ...]  # of _FILES, gzipped
+    first_labels: tuple[int, ...]  # of the test set; they tell the two apart, however the files are packed
 
 
 _FASHION_MNIST = _Source(
@@ -45,6 +45,7 @@ _FASHION_MNIST = _Source(
         "md5:bef4ecab320f06d8554ea6380940ec79",
         "md5:bb300cfdad3c16e7a12a480ee83cd310",
     ),
+    (9, 2, 1, 1, 6, 1, 4, 6, 5, 7),
 )
 _MNIST = _Source(
     "mnist",
@@ -55,6 +56,7 @@ _MNIST = _Source(
         "md5:9fb629c4189551a2d022fa330f9573f3",
         "md5:ec29112dd5afa0611ce80d1b7f02629c",
     ),
+    (7, 2, 1, 0, 4, 1, 4, 9, 5, 9),
 )
 
 
@@ -106,9 +108,15 @@ def _load(source: _Source, folder: Path, download: bool) -> tuple[Split, Split]:
             files[name] = download_file(f"{source.url}{name}.gz", folder / f"{name}.gz", checksum)
     paths = [files[name] for name in _FILES]
     other = _MNIST if source is _FASHION_MNIST else _FASHION_MNIST
-    if checksum_of(paths[3], like=other.checksums[3]) == other.checksums[3]:
-        warnings.warn(f"{source.name}: the files in {folder} are those of {other.name}.", stacklevel=3)
-    return _read_split(source, *paths[:2]), _read_split(source, *paths[2:])
+    test = _read_split(source, *paths[2:])
+    if tuple(test[1][: len(other.first_labels)]) == other.first_labels or (
+        checksum_of(paths[3], like=other.checksums[3]) == other.checksums[3]
+    ):
+        raise ValueError(
+            f"{source.name}: the files in {folder} are those of {other.name}. Call {other.name}, or give "
+            "another folder."
+        )
+    return _read_split(source, *paths[:2]), test
 
 
 def _find(source: _Source, root: Path) -> dict[str, Path]:

@@ -33,20 +33,29 @@ _INSTEAD = {
     },
     **dict.fromkeys(["BatchNorm1d", "BatchNorm2d"], "layers.BatchNorm, with channels last"),
     **dict.fromkeys(["ModuleList", "ModuleDict", "ParameterList"], "a plain list or dict"),
-    "AdaptiveAvgPool2d": "layers.GlobalAvgPool2D()",
+    "AdaptiveAvgPool2d": "layers.GlobalAvgPool2D() for a size of 1, which gives (N, C); else "
+    "layers.AvgPool2D, if the size divides the image's",
     "SiLU": "layers.Swish",
-    "Softmax": "vb.softmax, which Sequential takes as a layer",
-    "Unflatten": "lambda x: x.reshape(...), which Sequential takes as a layer",
+    "Softmax": "lambda x: vb.softmax(x, axis), which Sequential takes as a layer",
+    "Unflatten": "lambda x: x.reshape(...), which Sequential takes as a layer; for PyTorch's image, "
+    "x.reshape(-1, c, h, w).transpose(0, 2, 3, 1)",
     "MSELoss": "the function layers.mse_loss",
     "L1Loss": "the function layers.l1_loss",
     "smooth_l1_loss": "layers.huber_loss, which is the same for beta=1",
-    **dict.fromkeys(["CrossEntropyLoss", "NLLLoss", "nll_loss"], "the function layers.cross_entropy"),
+    "CrossEntropyLoss": "the function layers.cross_entropy, with the classes on the last axis",
+    **dict.fromkeys(
+        ["NLLLoss", "nll_loss"],
+        "the function layers.cross_entropy if x comes from log_softmax, or else "
+        "-x.take_along_axis(y[:, None], 1).mean()",
+    ),
     **dict.fromkeys(
         ["BCELoss", "BCEWithLogitsLoss", "binary_cross_entropy"],
         "the function layers.binary_cross_entropy_with_logits, with no sigmoid before it",
     ),
-    "RMSprop": "training.Optimizer(params, optax.rmsprop(lr))",
-    "lr_scheduler": "an optax schedule as lr, or assign optimizer.lr",
+    "RMSprop": "training.Optimizer(params, optax.rmsprop(lr, decay=0.99, eps=1e-8, eps_in_sqrt=False))",
+    "Adadelta": "training.Optimizer(params, optax.adadelta(lr))",
+    "Adamax": "training.Optimizer(params, optax.adamax(lr))",
+    "lr_scheduler": "an optax schedule as lr, which counts steps and not epochs, or assign optimizer.lr",
     "TensorDataset": "a tuple of arrays: DataLoader((x, y))",
 }
 

@@ -31,7 +31,7 @@ _PYTORCH_KEYWORDS = {
     "dims": "axis=",
     "keepdim": "keepdims=",
     "p": "ord=",
-    "unbiased": "ddof=1 (the default, 0, divides by N)",
+    "unbiased": "ddof=1 (for True) or ddof=0 (for False)",
     "correction": "ddof=",
     "start_dim": "start_axis=",
     "end_dim": "end_axis=",

@@ -1,5 +1,6 @@
 import json
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -23,6 +24,9 @@ def folder_with(path, **config):
         (GPT, {"architecture": "resnet18"}, "is 'resnet18', which is not supported"),
         (GPT, {"model_type": "gpt2", "activation_function": "relu"}, "activation_function = 'relu'"),
         (GPT, {"model_type": "gpt2", "tie_word_embeddings": False}, "tie_word_embeddings = False"),
+        (GPT, {"model_type": "gpt2", "n_embd": None}, "config.json .* has n_embd = None"),
+        (GPT, {"model_type": "gpt2", "n_layer": "2"}, "config.json .* has n_layer = '2'"),
+        (GPT, {"model_type": "gpt2", "notes": " " * 2**24}, "over the limit"),
         (ResNet, {"architecture": "resnet50d"}, "is 'resnet50d', which is not supported"),
         (ResNet, {"architecture": "resnet18", "global_pool": "max"}, "global_pool = 'max'"),
     ],
@@ -43,6 +47,45 @@ def test_a_wrong_folder_is_explained(tmp_path):
     (tmp_path / "config.json").write_text("<html>")
     with pytest.raises(ValueError, match="is not JSON"):
         ResNet.from_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "config"),
+    [
+        (GPT, {"model_type": "gpt2", "vocab_size": 10**12, "n_embd": 2}),
+        (ResNet, {"architecture": "resnet10", "num_classes": 10**12}),
+    ],
+)
+def test_sizes_that_the_weights_lack_are_refused_before_they_are_allocated(tmp_path, kind, config):
+    save_file(
+        {"wte.weight": np.ones((3, 2)), "conv1.weight": np.ones((2, 3, 7, 7))}, tmp_path / "model.safetensors"
+    )
+    with pytest.raises(ValueError, match=r"config\.json .* needs .* of shape \(1000000000000, "):
+        kind.from_pretrained(folder_with(tmp_path, **config))
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.parametrize(
+    ("status", "error", "cause"),
+    [
+        (401, PermissionError, "denied"),
+        (403, PermissionError, "denied"),
+        (429, ConnectionError, "too many"),
+        (503, ConnectionError, "server"),
+    ],
+)
+def test_a_refusal_by_hugging_face_is_named(monkeypatch, wrapped, status, error, cause):
+    import huggingface_hub.errors as errors
+
+    def refuse(*_):
+        answer = errors.HfHubHTTPError("no", response=mock.Mock(status_code=status, headers={}))
+        if wrapped:
+            raise errors.LocalEntryNotFoundError("not in the cache") from answer
+        raise answer
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+    with pytest.raises(error, match=f"answered {status}.*{cause}"):
+        GPT.from_pretrained("some/model")
 
 
 def test_a_missing_extra_is_named(monkeypatch):

@@ -5,9 +5,11 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
+from vbtensor.training import DataLoader
 from vbtensor.training.datasets import image_folder, read_image
+from vbtensor.training.datasets.images import require_labels
 
 
 def put(path, colour="red", size=(12, 8), mode="RGB", **options):
@@ -126,12 +128,117 @@ def test_given_classes_keep_the_labels_of_two_folders_in_step(tmp_path):
         image_folder(tmp_path, classes=["bar"])
 
 
-def test_images_that_are_left_out_are_reported(tmp_path):
+def test_every_picture_that_pillow_opens_is_read(tmp_path):
+    files = {
+        "a.jpe": "JPEG",
+        "b.tga": "TGA",
+        "c.pcx": "PCX",
+        "d": "PNG",
+        "e.jpg_large": "JPEG",
+        "f.jp2": "JPEG2000",
+    }
+    for name, kind in files.items():
+        put(tmp_path / "cat" / name, "white", format=kind)
+    (tmp_path / "cat" / "notes.txt").write_text("P1 is the first patient")
+    data = image_folder(tmp_path, size=2)
+    assert [path.name for path in data.paths] == list(files)
+    assert all(image.min() == 1 for image, _ in data)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("loose.png", "no class folder"), ("cat/b.HEIC", "not decode"), ("cat/b.eps", "not decode")],
+)
+def test_no_picture_is_left_out(tmp_path, name, cause):
     put(tmp_path / "cat" / "a.png")
-    put(tmp_path / "loose.png")
-    (tmp_path / "cat" / "IMG_1.HEIC").write_text("from a phone")
-    with pytest.warns(UserWarning, match="left out 2 images"):
-        assert len(image_folder(tmp_path)) == 1
+    (tmp_path / name).write_text("a picture")
+    with pytest.raises(ValueError, match=f"{name} is .*{cause}"):
+        image_folder(tmp_path)
+
+
+def test_postscript_under_another_name_starts_no_program(tmp_path):
+    with pytest.raises(ValueError, match="no format that Pillow decodes by itself"):
+        read_image(put(tmp_path / "a.png", format="EPS"))
+
+
+@pytest.mark.parametrize(
+    ("train", "held"),
+    [("train", "val"), ("train", "holdout"), ("seg_train", "seg_test"), ("Train/x", "Test/x")],
+)
+def test_a_folder_that_lacks_a_class_is_numbered_as_its_training_folder(tmp_path, train, held):
+    for name in f"{train}/ant", f"{train}/bee", f"{train}/cat", f"{held}/ant", f"{held}/cat":
+        put(tmp_path / name / "a.png")
+    assert (image_folder(tmp_path / train).labels, image_folder(tmp_path / held).labels) == (
+        [0, 1, 2],
+        [0, 2],
+    )
+    put(tmp_path / held / "bat" / "a.png")
+    with pytest.raises(ValueError, match=r"\['bat'\].*would disagree"):
+        image_folder(tmp_path / held)
+
+
+def test_a_folder_without_classes_gives_bare_images_in_the_order_of_its_paths(tmp_path):
+    paths = [put(tmp_path / "a.png", "black"), put(tmp_path / "b.png", "white")]
+    data = image_folder(tmp_path, size=1, mode="L")
+    assert (data.paths, next(iter(DataLoader(data, 2))).flatten().tolist()) == (paths, [0, 1])
+
+
+def test_folders_that_cannot_be_trained_on_are_named(tmp_path):
+    for name in "a/ant", "a/bee", "b/bee":
+        put(tmp_path / name / "a.png")
+    whole, part, bare = (DataLoader(image_folder(tmp_path / name)) for name in ("a", "b", "b/bee"))
+    with pytest.raises(ValueError, match="mean different classes"):
+        require_labels("fit", whole, part)
+    with pytest.raises(ValueError, match="have no labels"):
+        require_labels("fit", bare, None)
+
+
+def grey_tiff(path, bits, data, photometric=1, sample_format=1):
+    """Two pixels. Pillow writes none of these kinds."""
+    tags = {256: 2, 257: 1, 258: bits, 259: 1, 262: photometric, 273: 110, 279: len(data), 339: sample_format}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    path.write_bytes(b"II*\0" + struct.pack("<IH", 8, len(tags)) + entries + bytes(4) + data)
+    return path
+
+
+def test_white_is_one_at_any_depth(tmp_path):
+    assert read_image(grey_tiff(tmp_path / "a", 12, b"\xff\xf0\0"), mode="L").ravel().tolist() == [1, 0]
+    assert read_image(grey_tiff(tmp_path / "a", 8, b"\0\xff", 0), mode="L").ravel().tolist() == [1, 0]
+    (tmp_path / "a").write_bytes(b"P5 2 1 1023 \x03\xff\0\0")
+    assert read_image(tmp_path / "a", mode="L").ravel().tolist() == [1, 0]
+    assert read_image(put(tmp_path / "a.png", 7, mode="I;16", transparency=7)).min() == 1
+
+
+@pytest.mark.parametrize(
+    ("bits", "photometric", "sample_format", "cause"),
+    [(16, 0, 1, "white-is-zero"), (16, 1, 2, "signed"), (8, 1, 2, "signed"), (32, 1, 1, "32 bits")],
+)
+def test_numbers_without_a_known_white_are_refused(tmp_path, bits, photometric, sample_format, cause):
+    with pytest.raises(ValueError, match=cause):
+        read_image(grey_tiff(tmp_path / "a.tif", bits, bytes(bits // 4), photometric, sample_format))
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.gif", "a.png", "a.webp"])
+def test_several_pages_are_refused(tmp_path, name):
+    with pytest.raises(ValueError, match="several pages or frames"):
+        read_image(put(tmp_path / name, save_all=True, append_images=[Image.new("RGB", (12, 8))]))
+
+
+@pytest.mark.parametrize(("name", "options"), [("a.mpo", {}), ("a.tif", {"tiffinfo": {254: 1}})])
+def test_a_preview_is_not_a_second_page(tmp_path, name, options):
+    path = put(tmp_path / name, "white", save_all=True, append_images=[Image.new("RGB", (3, 2))], **options)
+    np.testing.assert_array_equal(read_image(path), np.ones((8, 12, 3)))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_an_exif_tag_of_the_wrong_type_does_not_stop_the_rotation(tmp_path, orientation):
+    tags = struct.pack("<HHIIHHI4s", 274, 3, 1, orientation, 282, 2, 3, b"72")  # a resolution as text
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    Image.open(io.BytesIO(encoded("PNG"))).save(tmp_path / "a.jpg", exif=exif)
+    plain = Image.open(tmp_path / "a.jpg").copy()
+    plain.info["exif"] = exif[:14] + struct.pack("<H", 1) + tags[:12] + bytes(4)
+    expected = np.asarray(ImageOps.exif_transpose(plain), np.float32) / 255
+    np.testing.assert_array_equal(read_image(tmp_path / "a.jpg"), expected)
 
 
 def test_wrong_folders_and_arguments(tmp_path):
@@ -140,7 +247,9 @@ def test_wrong_folders_and_arguments(tmp_path):
     (tmp_path / "val" / "dog").mkdir()
     for root, options, cause in [
         ("", {}, "look like splits"),
-        ("train/cat", {}, "has no subfolders"),
+        ("val/dog", {}, "holds no images"),
+        ("train", {"max_files": 1}, "over the limit of 1 files"),
+        ("train", {"classes": ["cat", "cat"]}, "different names"),
         ("val", {}, "dog holds no images"),
         ("train", {"size": 0}, "size is 0"),
         ("train", {"mode": "gray"}, "mode is 'gray'"),

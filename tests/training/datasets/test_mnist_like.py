@@ -87,7 +87,14 @@ def test_the_network_is_used_only_when_asked_and_only_once(server):
 
 def test_the_other_set_under_the_same_names_is_noticed(tmp_path):
     datasets.fashion_mnist(tmp_path, download=True)
-    with pytest.warns(UserWarning, match="are those of fashion_mnist"):
+    with pytest.raises(ValueError, match="are those of fashion_mnist"):
+        datasets.mnist(tmp_path)
+
+
+def test_the_other_set_is_noticed_when_unpacked_too(tmp_path):
+    for path in mnist_like._SAMPLE.glob("*.gz"):
+        (tmp_path / path.stem).write_bytes(gzip.decompress(path.read_bytes()))
+    with pytest.raises(ValueError, match="are those of fashion_mnist"):
         datasets.mnist(tmp_path)
 
 

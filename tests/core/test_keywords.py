@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+import vbtensor as vb
+from vbtensor import layers, training
+
+NAMES = vars(layers) | vars(training) | {"vb": vb}
+IMAGES = np.random.default_rng(0).normal(size=(2, 4, 4, 2)).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("ported", "plain"),
+    [
+        ("ReLU(inplace=True)", "ReLU()"),
+        ("LeakyReLU(0.2, True)", "LeakyReLU(0.2)"),
+        ("Dropout(0.2, inplace=True)", "Dropout(0.2)"),
+        ("Identity(54, unused=1)", "Identity()"),
+        ("Flatten(start_dim=0, end_dim=2)", "Flatten(0, 2)"),
+        ("Linear(2, 3, device=None, dtype=vb.float32)", "Linear(2, 3)"),
+        ("Conv2D(2, 3, 3, padding_mode='zeros')", "Conv2D(2, 3, 3)"),
+        ("MaxPool2D(2, dilation=1, ceil_mode=False)", "MaxPool2D(2)"),
+    ],
+)
+def test_a_keyword_that_changes_nothing_is_taken(mode, ported, plain):
+    results = []
+    for code in ported, plain:
+        vb.manual_seed(0)
+        results.append(mode(eval(code, NAMES))(IMAGES).tolist())
+    assert results[0] == results[1]
+
+
+def test_a_loader_takes_pytorchs_keywords_for_speed():
+    loader = training.DataLoader([1, 2], 2, None, pin_memory=True, prefetch_factor=4, sampler=None)
+    assert [batch.tolist() for batch in loader] == [[1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("code", "advice"),
+    [
+        ("Linear(2, 3, dtype=vb.float64)", r"layer\.to\(dtype\)"),
+        ("Conv1D(2, 3, 3, padding_mode='reflect')", r"vb\.pad"),
+        ("AvgPool2D(2, ceil_mode=True)", r"vb\.pad"),
+        ("Embedding(2, 3, max_norm=1)", "no_grad"),
+        ("MultiheadAttention(2, 1, kdim=3)", "Linear layers"),
+        ("Flatten(start_axis=1, start_dim=2)", "only one of"),
+        ("Dropout([0.1, 0.2])", "one number"),
+        ("DataLoader([1], sampler=[0])", "shuffle=True"),
+    ],
+)
+def test_any_other_says_what_to_write(code, advice):
+    with pytest.raises(TypeError, match=f"^{code.partition('(')[0]}: .*{advice}"):
+        eval(code, NAMES)
