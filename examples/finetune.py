@@ -55,6 +55,8 @@ class Subset:
 
 def split(images: Any, seed: int) -> tuple[Subset, Subset]:
     """Hold back a fifth of each class, and at least one image of it, for validation."""
+    if not images.labels:
+        raise ValueError("The folder has no subfolders of images. Give each class one of its own.")
     rng, train, validation = np.random.default_rng(seed), [], []
     for label, name in enumerate(images.classes):
         members = rng.permutation(np.flatnonzero(np.equal(images.labels, label))).tolist()

@@ -169,7 +169,8 @@ ONLY_IN_THE_MANUAL = [
 OPTIMIZERS = ["RMSprop", "Adadelta", "Adamax"]
 # Advice that names a place or a way of working, that draws, or that layers/test_torch_twins.py compares.
 NO_NUMBERS = {
-    "nn", "optim", "autograd", "compile", "inference_mode", "empty", "normal", "device", "cuda", "save", "load",
+    "nn", "optim", "autograd", "compile", "inference_mode", "empty",
+    "normal", "device", "cuda", "save", "load",
     "Conv1d", "Conv2d", "ConvTranspose2d", "ModuleList", "ModuleDict", "ParameterList", "lr_scheduler",
     "TensorDataset", "data", "cpu", "contiguous", "normal_", "uniform_", "retain_grad", "half", "add_module",
     "register_parameter",

@@ -157,7 +157,7 @@ class GPT(vb.Module):
         config = _GPT2_DEFAULTS | config
         width, eps = config["n_embd"], config["layer_norm_epsilon"]
         for key, default in _GPT2_DEFAULTS.items():
-            if type(config[key]) not in (int, type(default)) or not config[key] > 0:
+            if type(config[key]) not in (int, type(default)) or not 0 < config[key] < np.inf:
                 raise ValueError(
                     f"GPT.from_pretrained: the config.json of {str(source)!r} has {key} = "
                     f"{config[key]!r:.60}. It must be a positive {type(default).__name__}."
