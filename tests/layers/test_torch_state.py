@@ -33,7 +33,7 @@ def holding(*parts):
     for name, part in zip("abcdef", parts, strict=False):
         setattr(model, name, part)
     for name, x in model.state_dict().items():
-        state[name] = np.ones(x.shape[:-3:-1] + x.shape[:-2], np.float32)
+        state[name] = np.full(x.shape[:-3:-1] + x.shape[:-2], 7, np.float32)
     return model, state
 
 
@@ -58,7 +58,7 @@ def test_a_layer_that_may_meet_a_flattened_image_is_an_error(parts, advice):
     model, state = holding(*parts())
     with pytest.raises(ValueError, match=f"changed nothing.* {advice}"):
         layers.load_torch_state(model, state)
-    assert not any((p.numpy() == 1).all() for p in model.parameters())
+    assert not any((p.numpy() == 7).all() for p in model.parameters())
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_a_layer_that_may_meet_a_flattened_image_is_an_error(parts, advice):
 def test_a_model_without_flattened_images_needs_no_option(parts):
     model, state = holding(*parts())
     layers.load_torch_state(model, state)
-    assert all((p.numpy() == 1).all() for p in model.parameters())
+    assert all((p.numpy() == 7).all() for p in model.parameters())
 
 
 @pytest.mark.parametrize(("dtype", "size"), [("F8_E4M3", 2), ("F8_E5M2", 2), ("C64", 16)])
