@@ -59,7 +59,7 @@ def test_adamw_that_raises_has_changed_nothing(remote):
         (Tensor(3), ValueError, r"velocity is \(3,\) but param is \(2,\)"),
         (np.zeros(2), TypeError, "velocity must be a tensor"),
         (Tensor.wrap(m), ValueError, "a storage of its own"),
-        (Tensor(2, 2)[0], RuntimeError, "would not reach"),
+        (Tensor(2)[[0, 1]], RuntimeError, "would not reach"),
         (disposed, RuntimeError, "disposed"),
     ]:
         with pytest.raises(error, match=cause):

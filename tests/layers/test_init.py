@@ -88,7 +88,7 @@ def test_constants():
         (lambda x: init.kaiming_normal_(x, mode="in"), ValueError, "fan_in"),
         (lambda x: init.calculate_gain("gelu"), ValueError, "one of"),
         (lambda x: init.normal_(x.int()), TypeError, "float tensor"),
-        (lambda x: init.zeros_(x[0]), RuntimeError, "would not reach"),
+        (lambda x: init.zeros_(x[[0]]), RuntimeError, "would not reach"),
     ],
 )
 def test_a_bad_request_is_refused(call, error, words):

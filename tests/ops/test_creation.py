@@ -22,9 +22,9 @@ def aligned(count):
 
 @pytest.mark.parametrize(
     ("data", "dtype"),
-    [(1.5, vb.float32), ([1, 2.0], vb.float32), ([], vb.float32), ([[1]], vb.int32), ((True,), vb.bool)],
+    [(1.5, vb.float32), ([1, 2.0], vb.float32), ([], vb.float32), ([[1]], vb.int64), ((True,), vb.bool)],
 )
-def test_python_data_gives_32_bits(data, dtype):
+def test_python_data_gives_pytorchs_dtypes(data, dtype):
     assert (vb.tensor(data).dtype, vb.tensor(data).shape) == (dtype, np.shape(data))
 
 
@@ -47,7 +47,7 @@ def test_64_bit_values_keep_every_bit():
 @pytest.mark.parametrize(
     ("make", "error", "words"),
     [
-        (lambda: vb.tensor([2**31]), OverflowError, "2147483648 does not fit in int32"),
+        (lambda: vb.tensor([2**63]), OverflowError, "9223372036854775808 does not fit in int64"),
         (lambda: vb.tensor([-1], vb.uint8), OverflowError, "-1 does not fit in uint8"),
         (lambda: vb.full(2, np.nan, vb.int32), OverflowError, "nan does not fit"),
         (lambda: vb.pad(vb.zeros(1, dtype=vb.uint8), 1, value=-1), OverflowError, "-1 does not fit"),
@@ -112,16 +112,16 @@ def test_a_copy_keeps_requires_grad_and_goes_its_own_way():
 MAKERS = [
     (lambda: vb.zeros(2, 3), np.zeros((2, 3), "f")),
     (lambda: vb.zeros((2, 3), dtype=None), np.zeros((2, 3), "f")),
-    (lambda: vb.ones(np.array([2, 1]), dtype=int), np.ones((2, 1), "i")),
+    (lambda: vb.ones(np.array([2, 1]), dtype=int), np.ones((2, 1), np.int64)),
     (lambda: vb.ones(()), np.ones((), "f")),
     (lambda: vb.ones(2**16 + 1, dtype=vb.bool), np.ones(2**16 + 1, bool)),
-    (lambda: vb.full((2,), 7), np.full(2, 7, "i")),
+    (lambda: vb.full((2,), 7), np.full(2, 7, np.int64)),
     (lambda: vb.full((2, 2), [0.1, 0.2], vb.float64), np.full((2, 2), [0.1, 0.2])),
     (lambda: vb.eye(2, 3), np.eye(2, 3, dtype="f")),
     (lambda: vb.eye(2, dtype="float64"), np.eye(2)),
-    (lambda: vb.arange(3), np.arange(3, dtype="i")),
+    (lambda: vb.arange(3), np.arange(3, dtype=np.int64)),
     (lambda: vb.arange(1, 0, -0.25), np.float32([1, 0.75, 0.5, 0.25])),
-    (lambda: vb.arange(3, 3), np.zeros(0, "i")),
+    (lambda: vb.arange(3, 3), np.zeros(0, np.int64)),
     (lambda: vb.linspace(0, 1, 4), np.linspace(0, 1, 4).astype("f")),
     (lambda: vb.linspace(0, 1, 4, vb.float64), np.linspace(0, 1, 4)),
     (lambda: vb.zeros_like(np.ones(2)), np.zeros(2)),

@@ -53,7 +53,7 @@ def test_a_number_neither_widens_a_tensor_nor_is_rounded_first(dtype):
 
 def test_results_do_not_remember_that_they_came_from_numbers():
     assert (vb.add(1.0, 2.0) * vb.ones(2, dtype=vb.bfloat16)).dtype == vb.float32
-    assert (vb.where([True], 1, 0) * vb.ones(2, dtype=vb.int8)).dtype == vb.int32
+    assert (vb.where([True], 1, 0) * vb.ones(2, dtype=vb.int8)).dtype == vb.int64
 
 
 def test_integers_with_numbers():
@@ -69,20 +69,16 @@ def test_integers_with_numbers():
 
 
 def test_a_large_uint32_does_not_turn_negative_beside_a_signed_integer():
-    large, one = vb.tensor([3 * 10**9], vb.uint32), vb.tensor([1])
+    large, one = vb.tensor([3 * 10**9], vb.uint32), vb.tensor([1], vb.int32)
     assert [(large + one).item(), (one < large).item()] == [3 * 10**9 + 1, True]
 
 
 @pytest.mark.parametrize("dtype", [vb.bool, vb.uint8, vb.int32, vb.int64], ids=str)
 def test_float_functions_of_integers_give_floats(dtype):
     x = ones(dtype)
-    for y in (x.exp(), x.sigmoid(), x.reciprocal(), x.mean(), x.softmax(), x / x):
-        assert y.dtype == (vb.float64 if dtype == vb.int64 else vb.float32)
-
-
-def test_index_results_are_int32_even_for_float64():
-    x = ones(vb.float64)
-    assert {y.dtype for y in (x.argmax(), x.argsort(), x.topk(1)[1], (x > 0).sum())} == {vb.int32}
+    for y in (x.exp(), x.sigmoid(), x.reciprocal(), x.softmax(), x / x):
+        assert y.dtype == vb.float32
+    assert x.mean().dtype == x.std().dtype == (vb.float64 if dtype == vb.int64 else vb.float32)
 
 
 @pytest.mark.parametrize("convert", [np.float32, jnp.array, list])

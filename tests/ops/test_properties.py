@@ -59,7 +59,7 @@ def test_matmul_follows_numpy_for_vectors_stacks_and_empty_axes(drawn):
 @given(st.data(), shapes, st.sampled_from(["sum", "mean", "prod", "max", "min", "var", "any"]), st.booleans())
 def test_reductions_take_any_axes(data, shape, name, keepdims):
     axis, x = data.draw(st.none() | hnp.valid_tuple_axes(len(shape))), whole(*shape) / 4
-    assert_equal(getattr(vb, name)(x, axis, keepdims), getattr(np, name)(x, axis, keepdims=keepdims))
+    assert_equal(getattr(vb, name)(x, axis, keepdims=keepdims), getattr(np, name)(x, axis, keepdims=keepdims))
 
 
 @examples(6)

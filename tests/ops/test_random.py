@@ -81,13 +81,13 @@ def test_half_precision_keeps_the_tails_and_stays_below_one():
 )
 def test_randint_is_uniform_up_to_the_limits_of_its_dtype(low, high, dtype):
     values = vb.randint(low, high, (N,), dtype)
-    assert values.dtype == (vb.int32 if dtype is None else dtype)
+    assert values.dtype == (vb.int64 if dtype is None else dtype)
     assert_distributed([(value - low) * 4 // (high - low) for value in values.tolist()], [0.25] * 4)
 
 
 def test_randperm_is_a_permutation():
     order = vb.randperm(50)
-    assert order.dtype == vb.int32
+    assert order.dtype == vb.int64
     assert sorted(order.tolist()) == list(range(50)) != order.tolist()
 
 

@@ -77,7 +77,7 @@ def test_apply_mask_clears_solid_cells_in_place_and_blocks_their_gradient(compil
         (lambda: ONES, TypeError, "must be a tensor, got ndarray"),
         (lambda: vb.tensor(ONES[:2]), ValueError, r"mask is \(3, 3, 3\) but the field is \(2, 3, 3\)"),
         (lambda: vb.tensor(ONES, requires_grad=True), RuntimeError, "leaf that requires grad"),
-        (lambda: vb.tensor(ONES).detach(), RuntimeError, "give copies"),
+        (lambda: vb.tensor(ONES)[[0, 1, 2]], RuntimeError, "gives a copy"),
     ],
 )
 def test_apply_mask_changes_nothing_if_one_field_is_refused(bad, error, message):

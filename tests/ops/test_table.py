@@ -79,7 +79,7 @@ def run_compiled(names, dtype):
 def assert_matches(name, tensors, arrays, dtype):
     for tensor, array in zip(tensors, arrays, strict=True):
         assert tensor.shape == array.shape, name
-        assert tensor.dtype == {"f": dtype, "i": vb.int32, "b": vb.bool}[array.dtype.kind], name
+        assert tensor.dtype == {"f": dtype, "i": vb.int64, "b": vb.bool}[array.dtype.kind], name
         error = np.abs(tensor.numpy().astype(float) - array).max()
         assert error <= TOLERANCE[dtype] * np.abs(array).max(), name
 

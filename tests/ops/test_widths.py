@@ -42,7 +42,7 @@ def test_integers_that_the_user_did_not_narrow_have_64_bits(mode, compute, expec
 def test_integers_give_float32_whatever_their_width(mode):
     @mode
     def floats(x, k):
-        return x / 2, x * k, x.exp(), x.mean(), vb.op(jnp.sinc)(x), vb.op(lambda i: i + jnp.ones(2))(x)
+        return x / 2, x * k, x.exp(), vb.op(jnp.sinc)(x), vb.op(lambda i: i + jnp.ones(2))(x)
 
     assert {y.dtype for y in floats(vb.arange(2), 0.5)} == {vb.float32}
     assert mode(lambda x, k: x - k)(vb.tensor([T + 1]), float(T)).item() == 1

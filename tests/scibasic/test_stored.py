@@ -100,12 +100,14 @@ def test_set_value_keeps_the_rules_of_the_tape():
         Tensor(1).set_value("1", 0)
 
 
-def test_a_copy_made_by_indexing_refuses_writes_that_would_be_lost():
-    row = Tensor(2, 2)[0]
+def test_a_write_to_a_row_reaches_its_tensor_or_is_refused():
+    matrix = Tensor(2, 2)
+    row = matrix[0]
     assert not row.data.flags.writeable
-    assert row.get_value(0) == 0
+    row.set_value(1, 0)
+    assert (row.get_value(0), matrix.tolist()) == (1, [[1, 0], [0, 0]])
     with pytest.raises(RuntimeError, match="would not reach"):
-        row.set_value(1, 0)
+        Tensor.wrap(row).set_value(2, 0)
 
 
 def test_gradients_flow_through_a_view_and_writes_behind_the_tape_raise():

@@ -16,7 +16,7 @@ from ..core.dtypes import FLOATS
 from ..core.tape import UNTAPED
 from ..core.tracing import EAGER, trace_state
 from ..core.variable import UNREAD, Variable, wrap, write_together
-from ..core.views import PICKED
+from ..core.views import TRACED
 from ..ops.arguments import sealed
 from ..ops.creation import tensor
 from ..ops.placement import snapshot
@@ -169,7 +169,7 @@ def _loop(
     """Eagerly the loop is Python's own, so nothing is compiled for it and a debugger can step through."""
     tensors, ys = state.tensors, []
     for i in reversed(range(steps)) if reverse else range(steps):
-        carry, y = step(*map(_apart, tensors), *(sealed(x[i], PICKED) for x in inputs.tensors))
+        carry, y = step(*map(_apart, tensors), *(sealed(x[i], TRACED) for x in inputs.tensors))
         tensors, last = _Nest(carry).tensors, _Nest(y)
         ys.append([_apart(t) for t in last.tensors])
     columns = zip(*(ys[::-1] if reverse else ys), strict=True)
@@ -181,7 +181,7 @@ def _traced_loop(
 ) -> tuple[Any, Any]:
     def placeholder(x: Tensor, shape: tuple[int, ...], is_carry: bool) -> Variable:
         made: Variable = (x._wrap_result or wrap)(jax.ShapeDtypeStruct(shape, x.dtype))
-        made._view = None if is_carry else PICKED
+        made._view = None if is_carry else TRACED
         if x.requires_grad or (
             is_carry and context.grad and x.dtype in FLOATS
         ):  # a carry may come to need one

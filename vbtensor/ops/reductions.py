@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 import numpy as np
 
+from ..core.context import in_jax_transform
 from ..core.dispatch import TensorLike, apply
-from ..core.dtypes import FLOATS, WIDE, bool_, int64
+from ..core.dtypes import FLOATS, WIDE, bool_, float64, int64
 from ..kernels import reductions as kernels
 from .arguments import Axis, as_array, as_axes, as_int, cast, numpy_keywords, one_axis
 from .shapes import reshape
@@ -50,6 +51,12 @@ def _widened(x: Any) -> Tensor:
     return x if x.dtype in FLOATS or x.dtype in WIDE else cast(x, int64)  # type: ignore[no-any-return]
 
 
+def _exact(x: TensorLike) -> Any:
+    """int64 as float64, as in NumPy: a statistic of counts or times is often subtracted from them."""
+    array = as_array(x)
+    return cast(array, float64) if array.dtype == int64 and not in_jax_transform() else array
+
+
 def _is_array(value: object) -> bool:
     return hasattr(value, "shape") and not isinstance(value, np.integer)
 
@@ -73,8 +80,8 @@ def sum(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
 
 @numpy_keywords
 def mean(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """The mean. Integers and bools give float32."""
-    return _reduce(kernels.mean, x, axis, keepdims)
+    """The mean. Bools and narrow integers give float32, and 64-bit integers float64."""
+    return _reduce(kernels.mean, _exact(x), axis, keepdims)
 
 
 @numpy_keywords
@@ -113,27 +120,26 @@ def argmin(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Te
     return _locate(kernels.argmin, x, axis, keepdims)
 
 
-def _spread(
-    kernel: Callable[..., Any], x: TensorLike, axis: Axis, ambiguous: Any, keepdims: bool, ddof: int
-) -> Tensor:
+def _refuse_third(name: str, ambiguous: tuple[Any, ...]) -> None:
     if ambiguous:
         raise TypeError(
-            f"{kernel.__name__}: NumPy and PyTorch read a third argument differently. Name it: ddof=1 for "
-            "PyTorch's unbiased=True, or keepdims=True."
+            f"{name}: NumPy and PyTorch read a third argument differently. Name it: ddof=1 for PyTorch's "
+            "unbiased=True, or keepdims=True."
         )
-    return _reduce(kernel, x, axis, keepdims, ddof=ddof)
 
 
 @numpy_keywords
 def var(x: TensorLike, axis: Axis = None, *ambiguous: Any, keepdims: bool = False, ddof: int = 0) -> Tensor:
     """The variance, divided by N - ddof. PyTorch's default is `ddof=1`."""
-    return _spread(kernels.var, x, axis, ambiguous, keepdims, ddof)
+    _refuse_third("var", ambiguous)
+    return _reduce(kernels.var, _exact(x), axis, keepdims, ddof=ddof)
 
 
 @numpy_keywords
 def std(x: TensorLike, axis: Axis = None, *ambiguous: Any, keepdims: bool = False, ddof: int = 0) -> Tensor:
     """The square root of `var`. Its gradient is 0 where all the values are equal."""
-    return _spread(kernels.std, x, axis, ambiguous, keepdims, ddof)
+    _refuse_third("std", ambiguous)
+    return _reduce(kernels.std, _exact(x), axis, keepdims, ddof=ddof)
 
 
 @numpy_keywords
