@@ -4,6 +4,7 @@ A loss is computed in its prediction's dtype (under `vb.autocast`, in at least f
 nothing is 0.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from vbtensor.core.context import context
 from vbtensor.core.dispatch import apply
 from vbtensor.core.dtypes import FLOATS, INTEGERS
 from vbtensor.core.faults import Range
+from vbtensor.core.tally import note
 from vbtensor.kernels import losses as kernels
 from vbtensor.ops.arguments import as_array, as_int, cast, checked_indices, require_broadcast
 
@@ -25,15 +27,31 @@ def _prediction(name: str, value: vb.TensorLike, reduction: str, *more_reduction
 
 
 def _pointwise(
-    kernel: Callable[..., Any], input: Any, target: vb.TensorLike, *others: Any, **options: Any
+    kernel: Callable[..., Any],
+    input: Any,
+    target: vb.TensorLike,
+    *others: Any,
+    reduction: str,
+    **options: Any,
 ) -> vb.Tensor:
     if input.shape != (shape := as_array(target).shape):
         raise ValueError(
             f"{kernel.__name__}: the prediction is {input.shape} and the target is {shape}. "
             "They must be equal, since broadcasting would compare the wrong pairs. Reshape one of them."
         )
-    loss: vb.Tensor = apply(kernel, input, *(cast(x, input.dtype) for x in (target, *others)), **options)
-    return loss
+    operands = (cast(x, input.dtype) for x in (target, *others))
+    loss: vb.Tensor = apply(kernel, input, *operands, reduction=reduction, **options)
+    by_row = kernel is kernels.soft_cross_entropy
+    count = math.prod(shape[:1] if reduction == "batchmean" else shape[:-1] if by_row else shape)
+    return _noted(loss, reduction, lambda: count, input, target, class_weights=others[0] if by_row else None)
+
+
+def _noted(
+    loss: vb.Tensor, reduction: str, count: Callable[[], Any], *given: Any, **labelling: Any
+) -> vb.Tensor:
+    if reduction == "none":
+        return loss
+    return note(loss, (lambda: None) if reduction == "sum" else count, *given, **labelling)
 
 
 def cross_entropy(
@@ -80,7 +98,11 @@ def cross_entropy(
     labels = checked_indices("cross_entropy", "labels", labels, Range(0, classes, message, ignore_index))
     operands = logits, labels, cast(weight, logits.dtype), smoothing
     loss: vb.Tensor = apply(kernels.cross_entropy, *operands, ignore_index=ignore_index, reduction=reduction)
-    return loss
+
+    def count() -> vb.Tensor:
+        return apply(kernels.label_count, *operands[1:3], ignore_index=ignore_index)
+
+    return _noted(loss, reduction, count, input, target, class_weights=weight, ignore_index=ignore_index)
 
 
 def binary_cross_entropy_with_logits(

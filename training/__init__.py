@@ -8,12 +8,13 @@ from . import datasets
 from .checkpoint import load, save
 from .clipping import clip_grad_norm_
 from .early_stopping import EarlyStopping
-from .evaluation import evaluate, predict
+from .evaluation import evaluate
 from .history import History
 from .loader import DataLoader
 from .loop import fit
-from .metrics import accuracy
+from .metrics import BatchMean, accuracy, binary_accuracy
 from .optimizers import SGD, Adam, AdamW, Optimizer
+from .prediction import predict
 
 if not _typing.TYPE_CHECKING:  # to a type checker this would make every name valid
     __getattr__ = _advise(__name__)
@@ -32,6 +33,8 @@ __all__ = [
     "evaluate",
     "predict",
     "accuracy",
+    "binary_accuracy",
+    "BatchMean",
     "EarlyStopping",
     "History",
 ]

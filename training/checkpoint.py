@@ -1,11 +1,16 @@
 """Saving and restoring everything that a run needs to go on."""
 
 import os
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
 import vbtensor as vb
 
 from . import checkpoint_file
+from .matching import by_place, places_of
+from .optimizers import Optimizer
+
+MOST_BYTES = 2**38
 
 
 @runtime_checkable
@@ -32,6 +37,9 @@ def save(path: str | os.PathLike[str], /, **contents: Any) -> None:
     objects = {name: value.state_dict() for name, value in contents.items() if isinstance(value, Stateful)}
     if reserved := sorted(objects.keys() & {"restore_random", "max_bytes"}):
         raise TypeError(f"save: {reserved[0]} is an option of load. Save the object under another keyword.")
+    for name, value in contents.items():
+        if isinstance(value, Optimizer):
+            objects[name] = {**objects[name], "places": places_of(value, contents)}
     values = {name: value for name, value in contents.items() if name not in objects}
     random = {"vbtensor.random": vb.get_rng_state()}
     checkpoint_file.write(path, {"objects": objects, "values": values, "global": random})
@@ -41,15 +49,16 @@ def load(
     path: str | os.PathLike[str],
     /,
     *,
-    restore_random: bool = True,
-    max_bytes: int = 2**38,
+    restore_random: bool | None = None,
+    max_bytes: int = MOST_BYTES,
     **objects: Stateful,
 ) -> dict[str, Any]:
     """Restore `objects` in place from the keywords they were saved under, and return the plain values.
 
-    Name only what you need. The random state is restored too, unless `restore_random` is False. If anything
-    is wrong with the file or does not fit an object, nothing changes. A file over `max_bytes` (256 GiB) is
-    refused. A compiled step goes on with the loaded values without compiling again.
+    Only what you name is restored. Naming every object in the file, more than models alone, resumes the run,
+    and that includes its random state; `restore_random` overrides either way. If anything is wrong with the
+    file or does not fit an object, nothing changes. A file over `max_bytes` (256 GiB) is refused. A compiled
+    step goes on with the loaded values without compiling again.
 
         epoch = training.load("run.safetensors", model=model, optimizer=optimizer)["epoch"]
     """
@@ -61,6 +70,21 @@ def load(
                 f'back in the result: {name} = load(path, ...)["{name}"].'
             )
     sections = checkpoint_file.read(path, max_bytes)
+    if restore_random is None:
+        whole = objects.keys() == sections["objects"].keys()
+        restore_random = whole and not all(isinstance(target, vb.Module) for target in objects.values())
+    restore(path, sections, objects, restore_random)
+    return sections["values"]
+
+
+def restore(
+    path: object,
+    sections: Mapping[str, Mapping[str, Any]],
+    objects: Mapping[str, Stateful],
+    random: bool,
+    check: Callable[[], None] = lambda: None,
+) -> None:
+    """Load all of the objects or none. `check` may refuse them once they are loaded."""
     states = sections["objects"]
     if missing := [name for name in objects if name not in states]:
         raise ValueError(
@@ -70,21 +94,25 @@ def load(
     # Each object checks its state before taking it, but only by trying; a later refusal undoes the rest.
     before = []
     try:
-        for name, target in objects.items():
+        # Models first: if one does not fit, that is the cause to report.
+        for name, target in sorted(objects.items(), key=lambda item: not isinstance(item[1], vb.Module)):
             before.append((target, target.state_dict()))
             try:
-                target.load_state_dict(states[name])
+                state = states[name]
+                target.load_state_dict(
+                    by_place(target, state, objects, states) if isinstance(target, Optimizer) else state
+                )
             except Exception as error:
                 raise ValueError(
                     f"load: the {name} in {path} does not fit the one given, so nothing was loaded. {error}"
                 ) from error
-        if restore_random:
+        check()
+        if random:
             vb.set_rng_state(sections["global"]["vbtensor.random"])
     except BaseException:
         for target, state in reversed(before):
             target.load_state_dict(state)
         raise
-    return sections["values"]
 
 
 def _check_path(caller: str, path: object) -> None:

@@ -24,6 +24,7 @@ _DTYPES = {
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
     "bfloat16", "float16", "float32", "float64",
 }  # fmt: skip
+_STORED = {"BOOL", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "BF16", "F16", "F32", "F64"}
 _OTHER_FORMATS = {
     b"PK": "a zip archive, as torch.save and NumPy write",
     b"\x80": "a pickle",
@@ -66,10 +67,21 @@ def read(path: str | os.PathLike[str], max_bytes: int) -> dict[str, dict[str, An
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             version = metadata.get("vbtensor.format")
-            names = file.keys() if version == str(FORMAT) else []
-            arrays = {name: file.get_tensor(name) for name in names}
-    except (safetensors.SafetensorError, TypeError, AttributeError) as error:  # or a dtype that NumPy lacks
+            names = file.keys()
+            foreign = {
+                name: kind for name in names if (kind := file.get_slice(name).get_dtype()) not in _STORED
+            }
+            arrays = (
+                {} if foreign or version != str(FORMAT) else {name: file.get_tensor(name) for name in names}
+            )
+    except safetensors.SafetensorError as error:
         raise ValueError(f"load: {path} is truncated or damaged ({error}). Use another copy.") from None
+    if foreign and version in (None, str(FORMAT)):
+        name, kind = next(iter(foreign.items()))
+        raise ValueError(
+            f"load: {path} is not a vbtensor checkpoint: {name} has the dtype {kind}, which vbtensor lacks. "
+            "Convert it with the program that wrote it."
+        )
     if version is None:
         raise ValueError(
             f"load: {path} is a safetensors file but not a vbtensor checkpoint. For bare weights, use "

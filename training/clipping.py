@@ -1,5 +1,6 @@
 """Gradient clipping."""
 
+import functools
 import math
 from collections.abc import Iterable
 
@@ -43,10 +44,36 @@ def clip_grad_norm_(
 
 def _clip_grad_norm(max_norm: jax.Array, *gradients: jax.Array, order: float) -> tuple[jax.Array, ...]:
     wide = [g.astype(jnp.promote_types(g.dtype, jnp.float32)) for g in gradients]
+    unit, scaled = _scaled_norm(wide, order)
+    factor = max_norm / (scaled + 1e-6 * unit)
+    within = factor * unit >= 1
+    clipped = (jnp.where(within, w, w * unit * factor) for w in wide)
+    return scaled / unit, *(w.astype(g.dtype) for w, g in zip(clipped, gradients, strict=True))
+
+
+def _scaled_norm(gradients: list[jax.Array], order: float) -> tuple[jax.Array, jax.Array]:
+    """A power of two, and the norm times it. It is 1 unless the gradients' powers leave the floats' range."""
+    plain = _norm(gradients, order)
+    fits = jnp.isfinite(plain) & (plain > 1e-25 ** (1 / order if order < math.inf else 1))
+
+    def rescaled() -> tuple[jax.Array, jax.Array]:
+        peak = _norm(gradients, math.inf)
+        unit = jnp.ldexp(jnp.ones_like(peak), jnp.clip(-jnp.frexp(peak)[1], -100, 100))
+        top = jnp.where(jnp.isfinite(peak) & (peak > 0), peak * unit, 1)
+        return unit, top * _norm([g * unit / top for g in gradients], order)
+
+    def as_it_is() -> tuple[jax.Array, jax.Array]:
+        return jnp.ones_like(plain), plain
+
+    # A branch spares a CPU two passes over the gradients, but would make a GPU wait for the host.
+    return jax.lax.platform_dependent(  # type: ignore[no-any-return]
+        cpu=lambda: jax.lax.cond(fits, as_it_is, rescaled),
+        default=lambda: jax.tree.map(functools.partial(jnp.where, fits), as_it_is(), rescaled()),
+    )
+
+
+def _norm(gradients: list[jax.Array], order: float) -> jax.Array:
     if order == math.inf:
-        norm = jnp.stack([jnp.abs(g).max() for g in wide]).max()
-    else:
-        powers = [jnp.square(g) if order == 2 else jnp.abs(g) ** order for g in wide]
-        norm = jnp.stack([power.sum() for power in powers]).sum() ** (1 / order)
-    scale = jnp.minimum(max_norm / (norm + 1e-6), 1)
-    return norm, *((w * scale).astype(g.dtype) for w, g in zip(wide, gradients, strict=True))
+        return jnp.stack([jnp.abs(g).max() for g in gradients]).max()
+    powers = [jnp.square(g) if order == 2 else jnp.abs(g) ** order for g in gradients]
+    return jnp.stack([power.sum() for power in powers]).sum() ** (1 / order)

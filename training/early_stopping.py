@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 import vbtensor as vb
+from vbtensor.ops.placement import snapshot
 
 from .history import History
 from .loader import whole_number
@@ -44,26 +45,39 @@ class EarlyStopping:
         self._weights: Mapping[str, Any] | None = None
 
     def __call__(self, model: vb.Module, history: History) -> bool:
-        # Worked out from the whole history, so that one instance can serve several runs.
-        best, self.best_epoch = math.inf, 0
-        for epoch, value in enumerate(history[self.monitor], 1):
-            cost = -value if self.mode == "max" else value
-            if cost < best - self.min_delta:
-                best, self.best_epoch = cost, epoch
+        self.best_epoch = self._best_in(history)
         if not self.best_epoch:
             self._weights = None
         elif self.best_epoch == len(history[self.monitor]) and self.restore_best:
-            self._weights = model.state_dict()
+            self._weights = weights_of(model)
         return self._has_waited(history)
+
+    def _best_in(self, history: History) -> int:
+        # Worked out from the whole history, so that one instance can serve several runs.
+        best, best_epoch = math.inf, 0
+        for epoch, value in enumerate(history.get(self.monitor, ()), 1):
+            cost = -value if self.mode == "max" else value
+            if cost < best - self.min_delta:
+                best, best_epoch = cost, epoch
+        return best_epoch
 
     def _has_waited(self, history: History) -> bool:
         """Whether the best epoch lies `patience` or more epochs back."""
-        return len(history[self.monitor]) - self.best_epoch >= self.patience
+        return len(history.get(self.monitor, ())) - self.best_epoch >= self.patience
 
-    def _restore(self, model: vb.Module) -> None:
-        """Load the best epoch's weights, if they were kept. `fit` calls this as it returns."""
-        if self.restore_best and self._weights is not None:
-            model.load_state_dict(self._weights)
+    def _join(self, model: vb.Module, history: History, epoch_of_weights: int | None) -> None:
+        """Take up a resumed run, which may have had no stopper or another one."""
+        best = self._best_in(history)
+        if not (best and self.restore_best):
+            self._weights = None
+        elif best == epoch_of_weights:
+            self._weights = weights_of(model)
+        elif best != self.best_epoch or self._weights is None:
+            raise ValueError(
+                f"fit: this EarlyStopping was not in the saved run, so the weights of epoch {best}, the "
+                f"best by {self.monitor}, were not kept. Give it restore_best=False."
+            )
+        self.best_epoch = best
 
     def state_dict(self) -> dict[str, Any]:
         """The best epoch and its weights, for a checkpoint."""
@@ -72,3 +86,8 @@ class EarlyStopping:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take back what `state_dict` gave."""
         self.best_epoch, self._weights = state["best_epoch"], state["weights"]
+
+
+def weights_of(model: vb.Module) -> dict[str, vb.Tensor]:
+    """The model's state as it is now, which later steps leave alone."""
+    return {name: snapshot(x) for name, x in model.state_dict().items()}

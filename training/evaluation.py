@@ -1,98 +1,63 @@
-"""Running a model over data without training it."""
+"""Scoring a model on data without training it."""
 
 import contextlib
 import functools
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any
-
-import jax
-import numpy as np
 
 import vbtensor as vb
 
-from .batches import map_leaves
 from .loader import DataLoader
-from .metrics import Means, Score, batch_size, checked_metrics, score_batch
+from .means import Means
+from .metrics import Score
+from .scoring import StepMetrics, check_batch, checked_metrics, compiled_lazily, score_batch
 
 
 def evaluate(
     model: vb.Module, loss: Score, data: Iterable[Any], *, metrics: Mapping[str, Score] | None = None
 ) -> dict[str, float]:
-    """The mean of `"loss"` and of each metric over all samples, compiled and in eval mode.
+    """`"loss"` and each metric over all samples, as one batch would give them, compiled and in eval mode.
 
     `loss`, `data` and `metrics` are as in `fit`. The model's mode and the random state are left as they were.
     """
     metrics = checked_metrics("evaluate", loss, metrics)
     check_arguments("evaluate", model, data)
-    step, means = _scoring_step(weakref.ref(model), loss, tuple(metrics.values())), Means(1 + len(metrics))
+    step = _scoring_step(weakref.ref(model), loss, tuple(metrics.values()))
+    means = Means(metrics, length_of(data))
     random_state = vb.get_rng_state()  # how often a run is validated must not change what it learns
     try:
         with mode(model, training=False), vb.no_grad(), batches_of(data) as batches:
             for batch in batches:
-                size = batch_size("evaluate", batch)
-                means.add(step(model, batch), size)
-            means.wait()
+                check_batch("evaluate", batch)
+                means.add(*step(model, batch))
+            scores = means.final()
     finally:
         vb.set_rng_state(random_state)
     if not means.samples:
         raise ValueError("evaluate: the data is empty, so there is nothing to average.")
-    return dict(zip(["loss", *metrics], means.values(), strict=True))
-
-
-def predict(model: vb.Module, *inputs: Any, batch_size: int = 256) -> Any:
-    """`model(*inputs)`, worked out `batch_size` rows at a time, compiled and in eval mode.
-
-    In place of arrays, give one `DataLoader` that does not shuffle. Its batches are single inputs, or end
-    with a target as in `fit`. The result is a tensor, or a tuple or dict of them if the model returns one.
-    """
-    loader = inputs[0] if len(inputs) == 1 and isinstance(inputs[0], DataLoader) else None
-    if loader is None:
-        parts = jax.tree.leaves(inputs, lambda part: isinstance(part, vb.Tensor | list))
-        if not parts or not all(hasattr(part, "shape") for part in parts):
-            raise TypeError("predict: give arrays with one row for each sample, or one DataLoader.")
-    elif loader.shuffle or loader.drop_last:
-        raise ValueError(
-            "predict: with shuffle or drop_last, the results would not line up with the samples."
-        )
-    data = DataLoader(inputs, batch_size) if loader is None else loader
-    check_arguments("predict", model, data)
-    step, results = _predicting_step(weakref.ref(model)), []
-    with mode(model, training=False), vb.no_grad(), batches_of(data) as batches:
-        for batch in batches:
-            if loader is not None:
-                batch = batch[: max(1, len(batch) - 1)] if isinstance(batch, tuple) else (batch,)
-            results.append(step(model, batch))
-    if not results:
-        raise ValueError("predict: the data is empty. Give at least one sample.")
-    return map_leaves(_joined, *results)
-
-
-def _joined(*parts: Any) -> Any:
-    if isinstance(parts[0], list):
-        return [map_leaves(_joined, *column) for column in zip(*parts, strict=True)]
-    if not getattr(parts[0], "ndim", 0):
-        raise ValueError(f"predict: the model returned {parts[0]!r}, which has no row for each sample.")
-    # On the host, since a device would compile a program for each number of parts.
-    return vb.tensor(np.concatenate([part.numpy() for part in parts]))
+    return scores
 
 
 # Kept so that a call in each epoch compiles once. The weak reference gives each model a step of its own
 # without keeping it alive.
 @functools.lru_cache(maxsize=8)
 def _scoring_step(_: object, loss: Score, metrics: tuple[Score, ...]) -> Callable[..., Any]:
-    def evaluate_step(model: vb.Module, batch: Any) -> vb.Tensor:
-        return score_batch(model, loss, metrics, batch)[1]
+    def make(metrics: StepMetrics) -> Callable[..., Any]:
+        def evaluate_step(model: vb.Module, batch: Any) -> Any:
+            scored = score_batch(loss, metrics, model(*batch[:-1]), batch)
+            return scored.parts, scored.outputs
 
-    return vb.jit(evaluate_step)
+        return vb.jit(evaluate_step)
+
+    return compiled_lazily(make, metrics)
 
 
-@functools.lru_cache(maxsize=8)
-def _predicting_step(_: object) -> Callable[..., Any]:
-    def predict_step(model: vb.Module, inputs: Any) -> Any:
-        return model(*inputs)
-
-    return vb.jit(predict_step)
+def length_of(data: object) -> int | None:
+    """The number of batches, if it is known. PyTorch's loader has `__len__` even where that raises."""
+    with contextlib.suppress(TypeError):
+        return len(data) if isinstance(data, Sized) else None
+    return None
 
 
 def check_arguments(caller: str, model: object, data: object) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -112,7 +112,8 @@ class FormulaGroup(ParamGroup):
 
     def _set_options(self, options: Mapping[str, Any]) -> None:
         params, state, slots = self._members.params, self._members.state, self._formula.slots(options)
-        owners = {f"{slot}.{name}": name for slot in slots for name in params if name not in self._packed}
+        packed = set(self._packed)
+        owners = {f"{slot}.{name}": name for slot in slots for name in params if name not in packed}
         if state.keys() != {"steps", *owners, *slots}:  # SGD keeps no buffers while its momentum is 0
             zeros = {
                 name: beside(params[owner], np.zeros(params[owner].shape, working_dtype(params[owner])))
@@ -140,6 +141,41 @@ class FormulaGroup(ParamGroup):
 
     def _settings(self) -> dict[str, Any]:
         return {"lr": None if self._scheduled else self["lr"], **dict(self._options)}
+
+    def _description(self) -> dict[str, Any]:
+        found = {key: value for key, value in self._settings().items() if key not in _NOTES}
+        if self._scheduled:
+            first, *later = _sampled(self._schedule)
+            found |= {"lr": f"a schedule from {first:.4g}", "the schedule": later}
+        return found
+
+    def _code(self) -> object:
+        return self._schedule
+
+    def _order_in(self, state: Mapping[str, Any]) -> list[str]:
+        params, counts = self._members.params, np.asarray(state.get("steps", ()))[:-1]
+        listed = list(dict.fromkeys(key.partition(".")[2] for key in state if key != "steps"))
+        # State is listed for the large parameters and then for the small ones, each in their order.
+        as_here = sorted(params, key=set(self._packed).__contains__)
+        if listed == as_here or set(listed) != set(params) or len(set(counts.tolist())) < 2:
+            return list(params)
+        if 0 < len(self._packed) < len(params):
+            raise ValueError(
+                "the state lists the parameters in another order, and does not name its step counts"
+            )
+        return listed
+
+    def _renamed(
+        self, state: Mapping[str, Any], order: Sequence[str], sources: Mapping[str, str]
+    ) -> dict[str, Any]:
+        names, places = {old: new for new, old in sources.items()}, {old: i for i, old in enumerate(order)}
+        renamed = {}
+        for key, value in state.items():
+            slot, dot, old = key.partition(".")
+            renamed[f"{slot}{dot}{names.get(old, old)}"] = value
+        if np.shape(steps := state.get("steps", ())) == (len(order) + 1,):
+            renamed["steps"] = np.asarray(steps)[[*(places[old] for old in sources.values()), -1]]
+        return renamed
 
     def _prepare(self, settings: Mapping[str, Any]) -> tuple[dict[str, tuple[int, ...]], Callable[[], None]]:
         options = self._checked(
@@ -174,10 +210,9 @@ class FormulaGroup(ParamGroup):
             raise TypeError(f"{self._formula.name}.step takes no arguments, got {list(extra)}.")
         params, state, options = self._members.params, self._members.state, dict(self._options)
         active = {i: name for i, (name, p) in enumerate(params.items()) if p.grad is not None}
-        slots = self._formula.slots(options)
+        slots, packed = self._formula.slots(options), set(self._packed)
         own = {
-            name: [] if name in self._packed else [state[f"{s}.{name}"] for s in slots]
-            for name in active.values()
+            name: [] if name in packed else [state[f"{s}.{name}"] for s in slots] for name in active.values()
         }
         shared = [state["steps"], *(state[slot] for slot in slots)]
         results = apply(
@@ -187,7 +222,7 @@ class FormulaGroup(ParamGroup):
             *(tensor for name, held in own.items() for tensor in (params[name], params[name].grad, *held)),
             formula=self._formula,
             active=tuple(active),
-            packed=tuple((i, p.shape) for i, (name, p) in enumerate(params.items()) if name in self._packed),
+            packed=tuple((i, p.shape) for i, (name, p) in enumerate(params.items()) if name in packed),
             slots=len(slots),
             # A compiled step needs the old values no more, unless a check on the device may yet call it off.
             in_place=context.capture is not None and context.capture.fault is None,
@@ -199,6 +234,12 @@ class FormulaGroup(ParamGroup):
 
 def _scheduled_rate(steps: jax.Array, *, schedule: Callable[[Any], Any], dtype: Any) -> jax.Array:
     return jnp.asarray(schedule(steps[-1]), dtype).reshape(())
+
+
+def _sampled(schedule: Any) -> list[float]:
+    """The rate at steps 0, 1, 2, 4 and so on."""
+    counts = jnp.array([0, *(2**power for power in range(21))], jnp.int32)
+    return jax.vmap(lambda count: jnp.asarray(schedule(count), "f").reshape(()))(counts).tolist()
 
 
 def _number(optimizer: str, name: str, value: Any, below: float = math.inf) -> float:

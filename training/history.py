@@ -16,7 +16,7 @@ class History(dict[str, list[float]]):
     """What `fit` returns: a dict from a name to a list with one value for each epoch.
 
     The names are `epoch` (from 1), `loss`, each metric, the same with `val_` in front when there is
-    validation data, and `seconds`.
+    validation data, and `seconds`. A callback may add its own.
     """
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
@@ -38,7 +38,7 @@ class History(dict[str, list[float]]):
             from matplotlib.ticker import MaxNLocator
         except ImportError:
             raise ImportError("History.plot needs matplotlib: pip install matplotlib") from None
-        names = [name for name in self if name not in ("epoch", "seconds") and not name.startswith("val_")]
+        names = list({name.removeprefix("val_"): 0 for name in self if name not in ("epoch", "seconds")})
         if not names:
             raise ValueError("History.plot: the history is empty. Train for at least one epoch first.")
         figure = Figure(figsize=(4.2 * len(names), 3.2), layout="constrained")

@@ -6,9 +6,8 @@ import os
 import sys
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,19 +15,21 @@ from tqdm.auto import tqdm
 
 import vbtensor as vb
 
+from . import fingerprints
 from .atomic import prepare_target
-from .checkpoint import Stateful, load, save
+from .callbacks import Callback, Callbacks
 from .clipping import clip_grad_norm_
-from .early_stopping import EarlyStopping
-from .evaluation import batches_of, check_arguments, evaluate, mode
+from .early_stopping import weights_of
+from .evaluation import batches_of, check_arguments, evaluate, length_of, mode
 from .history import History
 from .interrupts import CtrlC
 from .loader import DataLoader, whole_number
-from .metrics import Score, batch_size, checked_metrics, score_batch
+from .metrics import Score
 from .optimizers import Optimizer
 from .progress import Progress
-
-Callback = Callable[[Any, History], object]
+from .recipe import Recipe
+from .run_file import RunFile, Surroundings
+from .scoring import StepMetrics, check_batch, checked_metrics, compiled_lazily, score_batch
 
 
 def fit(
@@ -48,7 +49,7 @@ def fit(
     devices: Sequence[Any] | None = None,
     progress: bool | None = None,
 ) -> History:
-    """Train `model` with a compiled step, and return each epoch's mean loss and metrics.
+    """Train `model` with a compiled step, and return each epoch's loss and metrics.
 
     Args:
         model: Called with all but the last item of a batch.
@@ -57,7 +58,8 @@ def fit(
         data: A `DataLoader`, or anything else that gives batches `(input, ..., target)` in each epoch.
         epochs: The total, which includes the epochs of a resumed run.
         validation: Batches to `evaluate` after each epoch.
-        metrics: Names and functions like `loss`, such as `{"accuracy": training.accuracy}`.
+        metrics: Names and functions `metric(prediction, target)`, such as `{"accuracy": training.accuracy}`.
+            One of your own is called once an epoch, on all predictions and targets, and may use NumPy.
         callbacks: Each is called as `callback(model, history)` after an epoch, and stops the run by
             returning True. One with `state_dict` and `load_state_dict` is kept in the checkpoint.
         max_grad_norm: Clip the gradients to this total norm.
@@ -68,6 +70,7 @@ def fit(
         progress: Show a progress bar. By default, only on a terminal or in a notebook.
 
     Raises:
+        ValueError: `checkpoint` holds a run with other data or settings. Nothing has changed.
         FloatingPointError: The loss or the weights stopped being finite. The checkpoint is the last good one.
     """
     check_arguments("fit", model, data)
@@ -88,8 +91,14 @@ def fit(
         whole_number("fit", "checkpoint_every", checkpoint_every, 1)
         if checkpoint is None:
             raise ValueError("fit: checkpoint_every needs a file to save in. Pass checkpoint=path too.")
-    state = Progress(data, ["loss", *metrics], validation is not None)
-    _check_callbacks(callbacks, state.history)
+    state = Progress(data, metrics, validation is not None)
+    hooks, file = Callbacks(callbacks, state.columns), None
+    for stopper in hooks.stoppers:
+        stopper._join(model, state.history, None)  # it may have served another run
+    if checkpoint is not None:
+        path = prepare_target(checkpoint)
+        recipe = Recipe(path, optimizer, loss, data, validation, max_grad_norm, epochs)
+        file = RunFile(path, model, optimizer, state, hooks, recipe, Surroundings(model, optimizer))
 
     split = None if devices is None else tuple(devices)
     run = _Run(
@@ -97,37 +106,23 @@ def fit(
         optimizer,
         step=_training_step(weakref.ref(model), loss, tuple(metrics.values()), max_grad_norm, split),
         validate=lambda: {} if validation is None else evaluate(model, loss, validation, metrics=metrics),
-        callbacks=callbacks,
+        callbacks=hooks,
         state=state,
-        path=None if checkpoint is None else prepare_target(checkpoint),
+        file=file,
         save_every=checkpoint_every,
     )
-    stop = run.resume(epochs) if resume else False
-    optimizer.zero_grad()
     with mode(model, training=True), vb.enable_grad(), run.ctrl_c.installed():
+        if resume:
+            run.resume(epochs)
+        optimizer.zero_grad()
         try:
-            while state.epoch <= epochs and not stop:
-                stop = run.epoch(data, f"epoch {state.epoch}/{epochs}", progress)
+            while not run.is_over(epochs):
+                run.epoch(data, f"epoch {state.epoch}/{epochs}", progress)
         except KeyboardInterrupt:
             run.save_on_interrupt()
             raise
-    for callback in callbacks:
-        if isinstance(callback, EarlyStopping):
-            callback._restore(model)
+    run.keep_best_weights()
     return state.history
-
-
-def _check_callbacks(callbacks: Sequence[Callback], history: History) -> None:
-    if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
-        raise TypeError(
-            f"fit: callbacks is {callbacks!r}; give a list of functions callback(model, history)."
-        )
-    for callback in callbacks:
-        if isinstance(callback, EarlyStopping) and callback.monitor not in history:
-            raise ValueError(
-                f"fit: EarlyStopping watches {callback.monitor!r}, but this run records {list(history)}. "
-                "Pass validation= or metrics=, or another monitor."
-            )
 
 
 # Kept so that a later call goes on without compiling. The weak reference gives each model a step of its
@@ -136,62 +131,76 @@ def _check_callbacks(callbacks: Sequence[Callback], history: History) -> None:
 def _training_step(
     _: object, loss: Score, metrics: tuple[Score, ...], max_norm: float | None, devices: Sequence[Any] | None
 ) -> Callable[..., Any]:
-    def fit_step(model: vb.Module, optimizer: Optimizer, batch: Any) -> vb.Tensor:
-        value, scores = score_batch(model, loss, metrics, batch)
-        value.backward()
-        if max_norm is not None:
-            clip_grad_norm_([p for group in optimizer.param_groups for p in group["params"]], max_norm)
-        optimizer.step()
-        optimizer.zero_grad()
-        return scores
+    def make(metrics: StepMetrics) -> Callable[..., Any]:
+        def fit_step(model: vb.Module, optimizer: Optimizer, batch: Any) -> Any:
+            prediction = model(*batch[:-1])
+            scored = score_batch(loss, metrics, prediction, batch)
+            description = fingerprints.of_loss(scored, prediction)
+            scored.loss.backward()
+            if max_norm is not None:
+                clip_grad_norm_([p for group in optimizer.param_groups for p in group["params"]], max_norm)
+            optimizer.step()
+            optimizer.zero_grad()
+            return scored.parts, scored.outputs, description
 
-    return vb.jit(fit_step, devices=devices)
+        return vb.jit(fit_step, devices=devices)
+
+    return compiled_lazily(make, metrics)
 
 
 @dataclass
 class _Run:
     model: vb.Module
     optimizer: Optimizer
-    step: Callable[..., vb.Tensor]
+    step: Callable[..., Any]
     validate: Callable[[], dict[str, float]]
-    callbacks: Sequence[Callback]
+    callbacks: Callbacks
     state: Progress
-    path: Path | None
+    file: RunFile | None
     save_every: int | None
     ctrl_c: CtrlC = field(default_factory=CtrlC)
-    saved_steps: int | None = None
 
-    def epoch(self, data: Iterable[Any], title: str, progress: bool | None) -> bool:
-        """Train, validate, call back and save. Returns whether to stop."""
-        state, total = self.state, len(data) if isinstance(data, Sized) else None
+    def is_over(self, epochs: int) -> bool:
+        return self.state.epoch > epochs or self.callbacks.have_stopped(self.state.history)
+
+    def epoch(self, data: Iterable[Any], title: str, progress: bool | None) -> None:
+        """Train, validate, call back and save."""
+        state, total = self.state, length_of(data)
         started = time.perf_counter() - state.seconds
         hidden = None if progress is None else not progress
         with tqdm(desc=title, total=total, initial=state.means.batches, unit="step", disable=hidden) as bar:
+            shown = not bar.disable
             self._train(data, bar, started)
             self._require_finite()
             if not state.means.samples:
                 raise ValueError(f"fit: the data gave no samples in {title}.")
-            validation = self.validate()
+            scores = state.means.final() | {f"val_{name}": value for name, value in self.validate().items()}
             state.seconds = time.perf_counter() - started
-            bar.set_postfix(
-                state.running_means() | {f"val_{name}": value for name, value in validation.items()}
-            )
+            bar.set_postfix(scores)
         with self.ctrl_c.held():
-            state.finish_epoch(validation.values())
-            answers = [callback(self.model, state.history) for callback in self.callbacks]
+            state.finish_epoch(scores.values())
+            flags = {} if self.file is None else self.file.surroundings.flags()
+            self.callbacks.call(self.model, state.history)
+            if self.file is not None:
+                self.file.surroundings.note_changes(flags)
             self.save()
-        # Not any truthy value: a lambda often returns whatever its last call did, such as a figure.
-        return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
+        own = [f"{name}={column[-1]}" for name, column in state.history.items() if name not in state.columns]
+        if shown and own:  # on a line of their own: the bar has closed, so that a callback can print
+            print(f"{title}: {', '.join(own)}", file=sys.stderr)
+        self.callbacks.check_monitors(state.history)
 
     def _train(self, data: Iterable[Any], bar: "tqdm[Any]", started: float) -> None:
-        state = self.state
+        state, file = self.state, self.file
         with batches_of(data) as batches:
             state.mark_position()
             done = 0 if isinstance(data, DataLoader) else state.means.batches  # a loader skips them itself
             for batch in itertools.islice(batches, done, None):
-                size = batch_size("fit", batch)
+                check_batch("fit", batch)
                 with self.ctrl_c.held():
-                    state.means.add(self.step(self.model, self.optimizer, batch), size)
+                    parts, outputs, loss = self.step(self.model, self.optimizer, batch)
+                    state.means.add(parts, outputs)
+                    if file is not None and file.recipe.first is None:
+                        file.recipe.note_first_step(batch, state.position, loss)
                     state.steps, state.seconds = state.steps + 1, time.perf_counter() - started
                     state.mark_position()
                 if state.means.diverged:
@@ -199,43 +208,39 @@ class _Run:
                 if self.save_every and state.steps % self.save_every == 0:
                     self.save()
                 if bar.update() and state.means.samples:  # true when the bar was drawn again
-                    bar.set_postfix(state.running_means(), refresh=False)
-
-    def _objects(self) -> dict[str, Any]:
-        stateful = [callback for callback in self.callbacks if isinstance(callback, Stateful)]
-        callbacks = {f"callback_{index}": callback for index, callback in enumerate(stateful)}
-        return {"model": self.model, "optimizer": self.optimizer, "fit": self.state, **callbacks}
+                    bar.set_postfix(state.means.running(), refresh=False)
 
     def save(self) -> None:
-        if self.path is not None:
+        if self.file is not None:
             self._require_finite()
-            save(self.path, **self._objects())
-            self.saved_steps = self.state.steps
+            self.file.save()
 
     def save_on_interrupt(self) -> None:
-        if self.path is not None:
+        if self.file is not None:
             if not self.ctrl_c.cut_short and self.state.steps:
                 self.save()
             print(f"fit: interrupted. {self._what_is_saved()}", file=sys.stderr)
 
-    def resume(self, epochs: int) -> bool:
-        """Load the checkpoint if there is one. Returns whether that run had stopped early."""
-        if self.path is None or not self.path.exists():
-            return False
-        try:
-            load(self.path, **self._objects())
-        except ValueError as error:
-            error.add_note("fit was resuming from this file. To start afresh over it, pass resume=False.")
-            raise
-        state, self.saved_steps = self.state, self.state.steps
-        stoppers = [callback for callback in self.callbacks if isinstance(callback, EarlyStopping)]
-        stopped = any(stopper._has_waited(state.history) for stopper in stoppers)
-        if stopped or state.epoch > epochs:
-            news = f"finished after epoch {state.epoch - 1}; pass resume=False to train afresh"
+    def resume(self, epochs: int) -> None:
+        """Load the checkpoint if there is one."""
+        if self.file is None or not self.file.path.exists():
+            return
+        self.file.resume()
+        self.file.surroundings.repeat_changes()
+        if self.is_over(epochs):
+            news = f"finished after epoch {self.state.epoch - 1}; pass resume=False to train afresh"
         else:
-            news = f"resumes in epoch {state.epoch}, after {state.steps:,} steps"
-        print(f"fit: the run in {self.path} {news}.", file=sys.stderr)
-        return stopped
+            news = f"resumes in epoch {self.state.epoch}, after {self.state.steps:,} steps"
+        print(f"fit: the run in {self.file.path} {news}.", file=sys.stderr)
+
+    def keep_best_weights(self) -> None:
+        """Put a stopper's best weights in the model, and in the checkpoint."""
+        best = [s._weights for s in self.callbacks.stoppers if s.restore_best and s._weights is not None]
+        last = weights_of(self.model) if best else None
+        if best:
+            self.model.load_state_dict(best[-1])
+        if self.file is not None and self.file.best_epochs != self.callbacks.best_epochs():
+            self.file.save(last)
 
     def _require_finite(self) -> None:
         """The last step can spoil the weights while its own loss is still finite."""
@@ -254,6 +259,6 @@ class _Run:
         )
 
     def _what_is_saved(self) -> str:
-        if self.saved_steps is None:
+        if self.file is None or self.file.steps is None:
             return "No checkpoint has been written."
-        return f"The run can resume from {self.path}, saved after {self.saved_steps:,} steps."
+        return f"The run can resume from {self.file.path}, saved after {self.file.steps:,} steps."

@@ -1,111 +1,113 @@
-"""Scores of one batch, and their means over many."""
+"""The built-in metrics."""
 
-import collections
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-import jax
-import numpy as np
-
 import vbtensor as vb
+from vbtensor.core.context import context
+from vbtensor.core.dtypes import INTEGERS
+from vbtensor.core.faults import Range
+from vbtensor.core.tally import Term, note
 
-Score = Callable[[Any, Any], vb.Tensor]
-"""A loss or a metric: `score(prediction, target)`, the mean over a batch."""
-
-_STEPS_IN_FLIGHT = 8
+Score = Callable[[Any, Any], Any]
+"""A loss or a metric: `score(prediction, target)`."""
 
 
-def accuracy(prediction: Any, target: Any) -> vb.Tensor:
+def accuracy(prediction: Any, target: Any, ignore_index: int | None = None) -> vb.Tensor:
     """The share of samples whose largest logit, along the last axis, is at the target class.
 
-    `target` holds classes, or has the prediction's shape and is one-hot or soft. For one logit per sample,
-    the class is 1 where it is positive.
+    `target` holds classes, or has the prediction's shape and rows that sum to 1. With one logit for each
+    sample, this is `binary_accuracy`. Labels equal to `ignore_index` count for nothing. By default that is
+    -100, or in `fit` and `evaluate` what their `cross_entropy` ignores.
     """
-    prediction, target = (x if isinstance(x, vb.Tensor) else vb.tensor(x) for x in (prediction, target))
-    if prediction.shape[1:] in ((), (1,)) and target.shape in (prediction.shape, prediction.shape[:1]):
-        right = (prediction.reshape(-1) > 0) == (target.reshape(-1) > 0.5)
-    elif target.shape == prediction.shape[:-1]:
-        right = prediction.argmax(-1) == target
-    elif target.shape == prediction.shape:
-        right = prediction.argmax(-1) == target.argmax(-1)
-    else:
-        raise ValueError(
-            f"accuracy: the prediction is {prediction.shape} and the target {target.shape}. Classes go on "
-            f"the last axis, so the target should be {prediction.shape[:-1]}."
+    logits, labels = _tensor(prediction), _tensor(target)
+    one_logit = logits.ndim < 2 or logits.shape[-1] == 1
+    if one_logit and logits.shape in (labels.shape, (*labels.shape, 1)):
+        return binary_accuracy(prediction, target, ignore_index)
+    if labels.shape == logits.shape:
+        _refuse(
+            abs(labels.astype(vb.float32).sum(-1) - 1) > 0.02,
+            f"accuracy: the target has the prediction's shape, {logits.shape}, but its rows do not sum to 1, "
+            "so it is not one class for each row. For a yes or no at each logit, call "
+            "training.binary_accuracy.",
         )
-    return right.astype(vb.float32).mean()  # type: ignore[no-any-return]
-
-
-def checked_metrics(caller: str, loss: Score, metrics: Mapping[str, Score] | None) -> dict[str, Score]:
-    if not callable(loss):
-        raise TypeError(f"{caller}: loss is a {type(loss).__name__}; give a function, like layers.mse_loss.")
-    metrics = {} if metrics is None else metrics
-    if not isinstance(metrics, Mapping) or not all(map(callable, metrics.values())):
-        raise TypeError(f'{caller}: metrics is {metrics!r}; write {{"accuracy": training.accuracy}}.')
-    for name in metrics:
-        if not isinstance(name, str) or name in ("epoch", "loss", "seconds") or name.startswith("val_"):
-            raise ValueError(f"{caller}: {name!r} cannot name a metric, as the history uses it. Rename it.")
-    return dict(metrics)
-
-
-def score_batch(
-    model: vb.Module, loss: Score, metrics: Sequence[Score], batch: Sequence[Any]
-) -> tuple[vb.Tensor, vb.Tensor]:
-    """The loss, and the loss and the metrics in one vector, which costs the host a single read."""
-    *inputs, target = batch
-    prediction = model(*inputs)
-    value = loss(prediction, target)
-    if not isinstance(value, vb.Tensor) or value.size != 1:
-        got = f"shape {value.shape}" if isinstance(value, vb.Tensor) else f"a {type(value).__name__}"
-        raise ValueError(f"the loss function returned {got}; return one tensor, the mean over the batch.")
-    dtype = vb.float64 if value.dtype == vb.float64 else vb.float32
-    with vb.no_grad():
-        scores = [value, *(metric(prediction, target) for metric in metrics)]
-        tensors = (score if isinstance(score, vb.Tensor) else vb.tensor(score) for score in scores)
-        return value, vb.stack([score.astype(dtype).mean() for score in tensors])
-
-
-def batch_size(caller: str, batch: object) -> int:
-    if isinstance(batch, tuple | list) and len(batch) >= 2:
-        for part in (batch[0], *jax.tree.leaves(batch)):  # the first nearly always answers
-            if shape := getattr(part, "shape", ()):
-                return int(shape[0])
-    raise TypeError(
-        f"{caller}: a batch is a {type(batch).__name__}, but must be a tuple of arrays, (input, target) or "
-        "(input, ..., target). For an autoencoder, use DataLoader((x, x), ...)."
+        right = logits.argmax(-1) == labels.argmax(-1)
+        return _share(right, vb.ones_like(right), prediction, target)
+    if labels.shape != logits.shape[:-1]:
+        raise ValueError(
+            f"accuracy: the prediction is {logits.shape} and the target {labels.shape}. Classes go on "
+            f"the last axis, so the target should be {logits.shape[:-1]}."
+        )
+    ignored, classes = _ignored(ignore_index), logits.shape[-1]
+    message = (
+        f"accuracy: label {{}} is out of range for {classes} classes. Mend it, or pass it as ignore_index."
     )
+    checked = [(term.prediction.shape, term.ignore_index) for term in _labelled() if term.target is target]
+    if labels.dtype in INTEGERS and (logits.shape, ignored) not in checked:
+        Range(0, classes, message, ignored).require(labels._read())
+    return _share(logits.argmax(-1) == labels, labels.astype(vb.float32) != ignored, prediction, target)
 
 
-class Means:
-    """Means of per-batch scores, weighted by batch size and summed in order in float64.
+def binary_accuracy(prediction: Any, target: Any, ignore_index: int | None = None) -> vb.Tensor:
+    """The share of logits that are positive just where the target is above 0.5.
 
-    A batch's scores are read some steps after it was started, so that the device never waits for the host.
+    For yes-or-no, multi-label and mask targets of the same shape. `ignore_index` is as in `accuracy`.
+    """
+    logits, labels = _tensor(prediction), _tensor(target).astype(vb.float32)
+    if logits.shape not in (labels.shape, (*labels.shape, 1)):
+        raise ValueError(
+            f"binary_accuracy: the prediction is {logits.shape} and the target {labels.shape}. They must be "
+            "equal. For one class in each row, call training.accuracy."
+        )
+    counted = labels != _ignored(ignore_index)
+    _refuse(
+        counted & (abs(labels) > 1),
+        "accuracy: there is one logit for each target, which means yes or no, but a target is above 1 or "
+        "below -1. Give a logit for each class, or pass that label as ignore_index.",
+    )
+    return _share((logits.reshape(labels.shape) > 0) == (labels > 0.5), counted, prediction, target)
+
+
+@dataclass(frozen=True)
+class BatchMean:
+    """Declares that `metric(prediction, target)` is a mean over samples, made of vbtensor ops.
+
+    `fit` and `evaluate` then compile it into the step and average it as they do the loss, where they would
+    otherwise keep an epoch's predictions for it.
     """
 
-    def __init__(self, count: int) -> None:
-        self.sums, self.samples, self.batches = [0.0] * count, 0, 0
-        self.diverged: tuple[int, float] | None = None  # the first batch without a finite loss, and its loss
-        self._unread: collections.deque[tuple[vb.Tensor, int]] = collections.deque()
+    metric: Score
 
-    def add(self, scores: vb.Tensor, size: int) -> None:
-        self._unread.append((scores, size))
-        self.batches += 1
-        if len(self._unread) > _STEPS_IN_FLIGHT:
-            # Every public way to read waits for the range checks of the newest step.
-            self._count(np.asarray(self._unread[0][0]._read()).tolist())
+    def __call__(self, prediction: Any, target: Any) -> Any:
+        return self.metric(prediction, target)
 
-    def wait(self) -> None:
-        """Count every batch added so far, and raise what the checks in its step have found."""
-        while self._unread:
-            self._count(self._unread[0][0].numpy().tolist())
 
-    def values(self) -> list[float]:
-        return [total / max(self.samples, 1) for total in self.sums]
+def _tensor(value: Any) -> vb.Tensor:
+    return value if isinstance(value, vb.Tensor) else vb.tensor(value)
 
-    def _count(self, values: list[float]) -> None:
-        _, size = self._unread.popleft()
-        self.sums = [total + value * size for total, value in zip(self.sums, values, strict=True)]
-        self.samples += size
-        if self.diverged is None and not math.isfinite(values[0]):
-            self.diverged = self.batches - len(self._unread), values[0]
+
+def _labelled() -> list[Term]:
+    """The calls of `cross_entropy` in the loss beside which this metric runs."""
+    terms = () if context.tally is None else context.tally.loss
+    return [term for term in terms if term.ignore_index is not None]
+
+
+def _ignored(given: int | None) -> int:
+    by_loss = {term.ignore_index for term in _labelled() if term.ignore_index is not None}
+    if given is None and len(by_loss) > 1:
+        raise ValueError(
+            f"accuracy: the loss ignores the labels {sorted(by_loss)}. Pass one as ignore_index."
+        )
+    return next(iter(by_loss), -100) if given is None else given
+
+
+def _refuse(wrong: vb.Tensor, message: str) -> None:
+    Range(0, 1, message, error=ValueError).require(wrong.any().astype(vb.int32)._read())
+
+
+def _share(right: vb.Tensor, counted: vb.Tensor, prediction: Any, target: Any) -> vb.Tensor:
+    count = counted.astype(vb.float32).sum()
+    return note(
+        (right & counted).astype(vb.float32).sum() / vb.maximum(count, 1), lambda: count, prediction, target
+    )

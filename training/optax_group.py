@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,6 +13,7 @@ import vbtensor as vb
 from vbtensor.core.context import context, x64
 from vbtensor.core.dispatch import apply
 
+from .optax_forms import adapted, check_supported, constants, explained, held_back
 from .param_groups import Members, ParamGroup, Writes, beside, working_dtype
 
 
@@ -32,7 +33,9 @@ class OptaxGroup(ParamGroup):
         self._members = Members(params, {}, self._layout.owners)
         with x64(working_dtype(*params.values()) == vb.float64):
             arrays = {name: p._read().astype(working_dtype(p)) for name, p in params.items()}
-            for name, leaf in zip(self._layout.names, _raw_leaves(transform.init(arrays)), strict=True):
+            for name, leaf in zip(
+                self._layout.names, _raw_leaves(adapted(transform).init(arrays)), strict=True
+            ):
                 self._members.state[name] = beside(self._home(name), leaf)
 
     def __iter__(self) -> Iterator[str]:
@@ -64,6 +67,24 @@ class OptaxGroup(ParamGroup):
     def _settings(self) -> dict[str, Any]:
         return {}
 
+    def _description(self) -> dict[str, Any]:
+        exposed = {
+            key: self[key] for key in self._layout.hyperparameters if key not in self._layout.scheduled
+        }
+        return constants(self._layout.transform) | exposed
+
+    def _code(self) -> object:
+        return self._layout.transform
+
+    def _renamed(
+        self, state: Mapping[str, Any], order: Sequence[str], sources: Mapping[str, str]
+    ) -> dict[str, Any]:
+        keys = {
+            f"{before}{sources[self._layout.owners[key]]}{after}": key
+            for key, (before, after) in self._layout.round_owner.items()
+        }
+        return {keys.get(key, key): value for key, value in state.items()}
+
     def _prepare(self, settings: Mapping[str, Any]) -> tuple[dict[str, tuple[int, ...]], Callable[[], None]]:
         return {name: tensor.shape for name, tensor in self._members.state.items()}, lambda: None
 
@@ -76,8 +97,17 @@ class OptaxGroup(ParamGroup):
     def _update(self, extra: Mapping[str, Any]) -> Writes:
         params, state = self._members.params, self._members.state
         operands = *params.values(), *(p.grad for p in params.values()), *state.values(), *extra.values()
-        results = apply(_optax_step, *operands, layout=self._layout, keywords=tuple(extra))
-        idle = {name for name, p in params.items() if p.grad is None}
+        if functions := [name for name, value in extra.items() if callable(value)]:
+            raise TypeError(
+                f"Optimizer.step: {functions[0]} is a function, and only tensors and numbers can be passed on. "
+                "Run this transform in a plain optax loop on model.partition()."
+            )
+        try:
+            results = apply(_optax_step, *operands, layout=self._layout, keywords=tuple(extra))
+        except TypeError as error:
+            raise explained(error) from None
+        held = self._layout.held_back
+        idle = {n for n, p in params.items() if p.grad is None and not (n in held and p.requires_grad)}
         owners = [*params, *map(self._members.owners.get, state)]
         rows = zip(owners, [*params.values(), *state.values()], results, strict=True)
         return [(tensor, result) for owner, tensor, result in rows if owner not in idle]
@@ -87,15 +117,26 @@ class _Layout:
     """How a transform's state for these parameters flattens into named arrays."""
 
     def __init__(self, transform: Any, params: Mapping[str, vb.Tensor]) -> None:
-        self.transform = optax.with_extra_args_support(transform)
+        self.transform = transform
         self.params, self.dtypes = list(params), [working_dtype(p) for p in params.values()]
         shapes = {name: jax.ShapeDtypeStruct(p.shape, working_dtype(p)) for name, p in params.items()}
+        self.key_kinds: list[Any] = []
+
+        def init(params: Any) -> Any:
+            state = adapted(transform).init(params)
+            given = map(jnp.asarray, jax.tree.leaves(state))
+            self.key_kinds = [jax.random.key_impl(leaf) if _is_key(leaf) else None for leaf in given]
+            return state
+
         with x64(vb.float64 in self.dtypes):
-            leaves, self.structure = jax.tree.flatten_with_path(jax.eval_shape(transform.init, shapes))
-        self.key_dtypes = [leaf.dtype if _is_key(leaf) else None for _, leaf in leaves]
+            state = jax.eval_shape(init, shapes)
+        check_supported(state)
+        self.held_back = held_back(state, params)
+        leaves, self.structure = jax.tree.flatten_with_path(state)
         self.state_dtypes = [jnp.dtype("uint32") if _is_key(leaf) else leaf.dtype for _, leaf in leaves]
         self.names: list[str] = []
         self.owners: dict[str, str] = {}
+        self.round_owner: dict[str, tuple[str, str]] = {}  # a name's text before and after its owner's
         self.scheduled: set[str] = set()
         exposed: dict[str, list[str]] = {}
         for path, _ in leaves:
@@ -107,7 +148,10 @@ class _Layout:
             elif keys and "hyperparams_states" in fields:
                 self.scheduled.add(_short(keys[-1]))
             elif keys and keys[-1] in params:
-                self.owners[name] = str(keys[-1])
+                self.owners[name] = owner = str(keys[-1])
+                last = max(i for i, part in enumerate(path) if isinstance(part, jax.tree_util.DictKey))
+                after = "".join(f".{jax.tree_util.keystr((part,), simple=True)}" for part in path[last + 1 :])
+                self.round_owner[name] = name.removesuffix(owner + after), after
         self.hyperparameters = {key: names[0] for key, names in exposed.items() if len(names) == 1}
 
 
@@ -124,11 +168,12 @@ def _optax_step(*arrays: Any, layout: _Layout, keywords: tuple[str, ...]) -> tup
             jnp.zeros(p.shape, dtype) if g is None else g.astype(dtype),
         )
     typed = [
-        leaf if key is None else jax.random.wrap_key_data(leaf, dtype=key)
-        for leaf, key in zip(leaves, layout.key_dtypes, strict=True)
+        leaf if key is None else jax.random.wrap_key_data(leaf, impl=key)
+        for leaf, key in zip(leaves, layout.key_kinds, strict=True)
     ]
     state = jax.tree.unflatten(layout.structure, typed)
-    updates, state = layout.transform.update(grads, state, params, **dict(zip(keywords, extra, strict=True)))
+    update = adapted(layout.transform).update
+    updates, state = update(grads, state, params, **dict(zip(keywords, extra, strict=True)))
     params = optax.apply_updates(params, updates)
     results = [*(params[name] for name in layout.params), *_raw_leaves(state)]
     pairs = zip(results, given + leaves, strict=True)

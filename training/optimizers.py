@@ -22,6 +22,7 @@ from vbtensor.module import clear_grad
 
 from .formula import Formula
 from .formula_group import FormulaGroup
+from .matching import matched
 from .optax_group import OptaxGroup
 from .param_groups import ParamGroup
 
@@ -169,20 +170,19 @@ class Optimizer(Stateful):
         """A snapshot of each group's settings and state. Schedules and transforms are code, and not in it."""
         faults.settle()
         groups = [{**group._settings(), "state": group._snapshot()} for group in self.param_groups]
-        return {"kind": self._kind, "param_groups": groups}
+        names = [list(group._members.params) for group in self.param_groups]
+        return {"kind": self._kind, "param_groups": groups, "names": names}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take the settings and state that `state_dict` gave. An error changes nothing."""
+        """Take the settings and state that `state_dict` gave, matched by name. An error changes nothing."""
         try:
             if state.get("kind") != self._kind:
                 raise ValueError(
                     f"the state is that of {state.get('kind', 'no optimizer')}, not {self._kind}"
                 )
-            if (count := len(state["param_groups"])) != len(self.param_groups):
-                raise ValueError(f"the state has {count} parameter groups, not {len(self.param_groups)}")
             loads = [
                 group._loader(saved)
-                for group, saved in zip(self.param_groups, state["param_groups"], strict=True)
+                for group, saved in zip(self.param_groups, matched(self.param_groups, state), strict=True)
             ]
         except ValueError as error:
             raise ValueError(
@@ -248,6 +248,14 @@ def _sgd(
     return p - rate * (g + momentum * velocity if options["nesterov"] else velocity), velocity
 
 
+def _moments(options: Mapping[str, Any]) -> tuple[str, ...]:
+    return "exp_avg", "exp_avg_sq"
+
+
+def _velocity(options: Mapping[str, Any]) -> tuple[str, ...]:
+    return ("momentum_buffer",) if options["momentum"] else ()
+
+
 class AdamW(Optimizer):
     """Adam with decoupled weight decay (Loshchilov and Hutter 2019). At step t, with gradient g:
 
@@ -259,7 +267,7 @@ class AdamW(Optimizer):
     schedule: a pure JAX function of the number of steps taken so far, such as one of optax's.
     """
 
-    _formula = Formula("AdamW", _adamw, lambda _: ("exp_avg", "exp_avg_sq"), partial(_native_adam, True))
+    _formula = Formula("AdamW", _adamw, _moments, partial(_native_adam, True))
 
     def __init__(
         self,
@@ -275,7 +283,7 @@ class AdamW(Optimizer):
 class Adam(Optimizer):
     """Adam (Kingma and Ba 2015): as `AdamW`, but `weight_decay * p` is added to the gradient."""
 
-    _formula = Formula("Adam", _adam, lambda _: ("exp_avg", "exp_avg_sq"), partial(_native_adam, False))
+    _formula = Formula("Adam", _adam, _moments, partial(_native_adam, False))
 
     def __init__(
         self,
@@ -295,7 +303,7 @@ class SGD(Optimizer):
     p -= lr * (g + momentum * b if nesterov else b)
     """
 
-    _formula = Formula("SGD", _sgd, lambda options: ("momentum_buffer",) if options["momentum"] else ())
+    _formula = Formula("SGD", _sgd, _velocity)
 
     def __init__(
         self,

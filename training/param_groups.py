@@ -5,9 +5,11 @@ All state is made up front and held in tensors, so a compiled step updates it on
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import copy
+import pickle
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self, SupportsIndex
 
 import jax
 import numpy as np
@@ -51,6 +53,39 @@ class ParamGroup(Stateful, Mapping[str, Any]):
     def _update(self, extra: Mapping[str, Any]) -> Writes:
         """Each tensor that a step changes, with its new value."""
         raise NotImplementedError
+
+    def _description(self) -> dict[str, Any]:
+        """All that is known of the settings, also of those that are code, to tell one run from another."""
+        raise NotImplementedError
+
+    def _code(self) -> object:
+        """The schedule or the transform."""
+        raise NotImplementedError
+
+    def _order_in(self, state: Mapping[str, Any]) -> list[str]:
+        """The order of the parameters in saved state that came without their names."""
+        return list(self._members.params)
+
+    def _renamed(
+        self, state: Mapping[str, Any], order: Sequence[str], sources: Mapping[str, str]
+    ) -> dict[str, Any]:
+        """Saved state as it is named here. `sources` gives the old names, which came in this `order`."""
+        raise NotImplementedError
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        try:
+            pickle.dumps(self._code())
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise pickle.PicklingError(
+                "The optimizer cannot be pickled, because its schedule or optax transform is a local "
+                f"function ({error}). Use training.save, or pickle optimizer.state_dict()."
+            ) from None
+        return super().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def _snapshot(self) -> dict[str, vb.Tensor]:
         """The state as it is saved."""

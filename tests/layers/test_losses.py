@@ -91,3 +91,27 @@ def test_a_loss_has_its_predictions_dtype_and_under_autocast_float32():
 def test_a_bad_option_is_named(call, words):
     with pytest.raises(ValueError, match=words):
         call()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, vb.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    ("loss", "prediction", "target", "mean", "slope"),
+    [
+        (layers.mse_loss, [3e19] + [0.0] * 9, [0.0] * 10, 9e37, 6e18),
+        (layers.mse_loss, [1e17] * 100_000, [0.0] * 100_000, 1e34, 2e12),
+        (layers.l1_loss, [3e38, 0.0], [-3e38, 0.0], 3e38, 0.5),
+        (layers.huber_loss, [3e38, 3e38], [0.0, 0.0], 3e38, 0.5),
+        (layers.binary_cross_entropy_with_logits, [3e38, 3e38], [0.0, 0.0], 3e38, 0.5),
+        (layers.cross_entropy, [[3e38, 0.0]] * 2, [1, 1], 3e38, 0.5),
+    ],
+)
+def test_a_mean_that_fits_does_not_overflow_on_the_way(loss, prediction, target, mean, slope, wrap):
+    x = vb.tensor(prediction, requires_grad=True)
+
+    def step(target):
+        (value := loss(x, target)).backward()
+        return value
+
+    assert [wrap(step)(vb.tensor(target)).item(), x.grad.numpy().flat[0]] == pytest.approx(
+        [mean, slope], 1e-4
+    )

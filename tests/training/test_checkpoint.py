@@ -219,3 +219,27 @@ def test_a_format_1_file_opens_and_its_run_goes_on():
     model([[1.0]]).sum().backward()
     optimizer.step()
     assert model.weight.item() == pytest.approx(0.7811)
+
+
+@pytest.mark.parametrize(
+    ("names", "options", "restored"),
+    [
+        ([], {}, False),
+        (["model"], {}, False),
+        (["model"], {"restore_random": True}, True),
+        (["model", "optimizer"], {}, True),
+        (["model", "optimizer"], {"restore_random": False}, False),
+    ],
+)
+def test_only_resuming_the_whole_run_rewinds_the_random_state(path, names, options, restored):
+    saved, objects = vb.get_rng_state().tolist(), make(1)
+    now = vb.get_rng_state().tolist()
+    training.load(path, **{name: objects[name] for name in names}, **options)
+    assert vb.get_rng_state().tolist() == (saved if restored else now)
+
+
+def test_a_dtype_that_vbtensor_lacks_is_named(path):
+    header = json.dumps({"w": {"dtype": "F8_E4M3", "shape": [1], "data_offsets": [0, 1]}}).encode()
+    path.write_bytes(len(header).to_bytes(8, "little") + header + b"\0")
+    with pytest.raises(ValueError, match="w has the dtype F8_E4M3"):
+        training.load(path)

@@ -64,6 +64,6 @@ def test_mistakes_say_what_to_write():
     with pytest.raises(ValueError, match="would not line up"):
         training.predict(layers.Identity(), DataLoader(X, 2, shuffle=True))
     with pytest.raises(TypeError, match="give arrays"):
-        training.predict(layers.Identity(), [(X, X)])
+        training.predict(layers.Identity(), [X, X])
     with pytest.raises(ValueError, match="the data is empty"):
         training.evaluate(layers.Identity(), layers.mse_loss, [])

@@ -275,3 +275,18 @@ def test_a_run_killed_again_and_again_ends_bit_identical_to_an_unbroken_one(tmp_
     assert "model.1.running_mean" in unbroken
     assert {k: v.tobytes() for k, v in killed.items()} == {k: v.tobytes() for k, v in unbroken.items()}
     assert os.listdir(tmp_path / "killed") == ["run.safetensors"]
+
+
+@pytest.mark.parametrize(("part", "mean"), [(lambda model: model, 2.71), (lambda model: model[0], 1.0)])
+def test_a_callback_leaves_only_a_part_in_eval_mode(part, mean):
+    model, batch = layers.Sequential(layers.BatchNorm(1)), np.float32([[9], [11]])
+    optimizer = training.SGD(model.parameters(), lr=0)
+    fit(
+        model,
+        optimizer,
+        layers.mse_loss,
+        [(batch, batch)],
+        3,
+        callbacks=[lambda model, _: part(model).eval()],
+    )
+    assert model[0].running_mean.item() == pytest.approx(mean)

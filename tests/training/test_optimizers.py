@@ -1,5 +1,6 @@
 import copy
 import math
+import pickle
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -432,3 +433,82 @@ def used_up(model):
 def test_mistakes_say_what_to_write(mistake, cause):
     with pytest.raises((TypeError, ValueError, RuntimeError, AttributeError), match=cause):
         mistake(layers.Linear(2, 2))
+
+
+@both_modes
+@pytest.mark.parametrize("order", [2, 3, math.inf])
+@pytest.mark.parametrize("size", [1e19, 1e-25, 5e37])
+def test_clipping_neither_overflows_nor_underflows(size, order, compiled):
+    a, b = vb.Parameter(0.0), vb.Parameter(0.0)
+    a.grad, b.grad, norm = 3 * size, -4 * size, np.linalg.norm([3, 4], order)
+    got = (vb.jit if compiled else lambda f: f)(lambda: training.clip_grad_norm_([a, b], 1.0, order))()
+    expected = [norm * size, 3 * min(size, 1 / norm), -4 * min(size, 1 / norm)]
+    np.testing.assert_allclose([got.item(), a.grad.item(), b.grad.item()], expected, rtol=1e-5)
+
+
+@both_modes
+@pytest.mark.parametrize(
+    "transform",
+    [
+        optax.MultiSteps(optax.sgd(0.1), 2),
+        optax.chain(optax.apply_every(2), optax.sgd(0.1)),
+        optax.multi_transform(
+            {"0": optax.sgd(0.1), "1": optax.MultiSteps(optax.adam(0.1), 2)}, {"0": "0", "1": "1"}
+        ),
+    ],
+)
+def test_an_update_that_is_held_back_arrives_without_a_gradient(transform, compiled):
+    params, _, step = start(wrapped(transform).make, compiled)
+    expected = dict(zip("01", draw(1000), strict=True))
+    state = transform.init(expected)
+    for seed in range(4):
+        a, b = draw(seed)
+        step(a, None if seed % 2 else b)
+        updates, state = transform.update({"0": a, "1": 0 * b if seed % 2 else b}, state, expected)
+        expected = optax.apply_updates(expected, updates)
+    assert_close(params, map(np.asarray, expected.values()))
+
+
+@both_modes
+def test_lookahead_keeps_its_slow_weights_as_state(compiled):
+    def make(params):
+        return Optimizer(params, optax.lookahead(optax.sgd(0.1), 2, 0.5))
+
+    assert scalar_run(make, [1] * 4, compiled) == pytest.approx([0.9, 0.9, 0.8, 0.8])
+
+
+@pytest.mark.parametrize(
+    ("transform", "extra", "cause"),
+    [
+        (optax.chain(optax.clip(1), optax.lookahead(optax.sgd(0.1), 2, 0.5)), {}, "Put it outermost"),
+        (optax.contrib.dpsgd(0.1, 1.0, 1.0, 0), {}, "a gradient for each sample"),
+        (optax.polyak_sgd(), {}, r"needs 'value'.*optimizer\.step\(value=loss\)"),
+        (optax.lbfgs(), {}, "plain optax loop"),
+        (optax.lbfgs(), {"value_fn": abs}, "value_fn is a function"),
+    ],
+)
+def test_a_transform_that_needs_more_says_what(transform, extra, cause):
+    p = vb.Parameter([1.0])
+    p.grad = [1.0]
+    with pytest.raises((TypeError, ValueError), match=cause):
+        Optimizer([p], transform).step(**extra)
+
+
+def tenth(count):
+    return 0.1
+
+
+@pytest.mark.parametrize("lr", [0.1, tenth])
+@pytest.mark.parametrize(("kind", "expected"), [(AdamW, 0.89), (Adam, 0.9), (SGD, 0.89)])
+def test_an_optimizer_pickles(kind, expected, lr):
+    p = vb.Parameter(1.0)
+    p, optimizer = pickle.loads(pickle.dumps((p, kind([p], lr=lr, weight_decay=0.1))))
+    p.grad = 1.0
+    optimizer.step()
+    assert p.item() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", ["AdamW, schedule", "optax chain"])
+def test_an_optimizer_that_cannot_be_pickled_says_why(name):
+    with pytest.raises(pickle.PicklingError, match=r"schedule or optax transform.*training\.save"):
+        pickle.dumps(start(TABLE[name].make)[1])

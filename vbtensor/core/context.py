@@ -19,6 +19,7 @@ from .tracing import EAGER, trace_state
 if TYPE_CHECKING:
     from ..compiler.capture import Capture
     from ..compiler.guards import Guards
+    from .tally import Tally
     from .variable import Variable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -32,6 +33,7 @@ class Context(threading.local):
     inside_op: str | None = None  # the name of the `vb.op` that is running while gradients are recorded
     key: Variable | None = None  # set by `vb.rng`
     observer: Callable[..., Any] | None = None  # runs each module in its place, for `Module.summary`
+    tally: Tally | None = None  # hears of each built-in loss and metric, for `fit` and `evaluate`
     capture: Capture | None = None  # the function being traced by `vb.jit`, `scan` or `checkpoint`
     guards: Guards | None = None  # what the function being traced by `vb.jit` has read
 

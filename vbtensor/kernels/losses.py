@@ -1,5 +1,6 @@
 """Losses. Each works in at least float32, and reduces by "mean", "sum" or "none"."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,13 +14,23 @@ from .reductions import below_peak, log_softmax
 
 
 def _reduce(losses: Array, reduction: str, count: Any = None) -> Array:
-    """A mean over nothing is 0."""
+    return _reduce_scaled(lambda unit: losses * unit * unit, reduction, count)
+
+
+def _reduce_scaled(scaled: Callable[[Any], Array], reduction: str, count: Any = None) -> Array:
+    """`scaled(unit)` is the losses times unit squared. A mean over nothing is 0.
+
+    A loss or the sum can overflow where the mean would not. Only then is the unit not 1.
+    """
+    losses = scaled(1)
     if reduction == "none":
         return losses
     if reduction == "sum":
         return losses.sum()
     count = jnp.asarray(losses.size if count is None else count, losses.dtype)
-    return losses.sum() / jnp.where(count == 0, 1, count)
+    unit = jnp.where(jnp.isfinite(losses.sum()), 1, 2.0**-20).astype(losses.dtype)
+    mean = scaled(unit).sum() / jnp.where(count == 0, 1, count)
+    return mean * jnp.where(unit == 1, 1, 2.0**40).astype(losses.dtype)
 
 
 def _weighted(weights: Array, logs: Array) -> Array:
@@ -84,16 +95,28 @@ def _row_losses(logits: Array, labels: Array, counted: Array) -> Array:
     return lax.platform_dependent(logits, labels, counted, cpu=in_cpp, default=_label_losses)  # type: ignore[no-any-return]
 
 
+def _counted(labels: Array, weight: Array | None, ignore_index: int) -> tuple[Array, Array, Array]:
+    """The labels with 0 for those ignored, which of them count, and for how much."""
+    labels = labels.astype(jnp.int32) if labels.dtype.itemsize < 4 else labels
+    counted = labels != ignore_index if ignore_index >= 0 or labels.dtype.kind == "i" else labels == labels
+    labels = jnp.where(counted, labels, 0)
+    return labels, counted, jnp.where(counted, 1 if weight is None else weight[labels], 0)
+
+
+def label_count(labels: Array, weight: Array | None, *, ignore_index: int) -> Array:
+    """What the mean of `cross_entropy` divides by."""
+    scale = _counted(labels, weight, ignore_index)[2]
+    return scale.astype(jnp.float32 if weight is None else jnp.promote_types(scale.dtype, jnp.float32)).sum()
+
+
 def cross_entropy(
     logits: Array, labels: Array, weight: Array | None, smoothing: Any, *, ignore_index: int, reduction: str
 ) -> Array:
     """With class labels. A label out of range gives NaN; `smoothing` is None when it is 0."""
     dtype, classes = logits.dtype, logits.shape[-1]
-    labels = labels.astype(jnp.int32) if labels.dtype.itemsize < 4 else labels
-    counted = labels != ignore_index if ignore_index >= 0 or labels.dtype.kind == "i" else labels == labels
     logits = logits.astype(jnp.promote_types(dtype, jnp.float32))
-    labels = jnp.where(counted, labels, 0)
-    scale = jnp.where(counted, 1 if weight is None else weight[labels], 0).astype(logits.dtype)
+    labels, counted, scale = _counted(labels, weight, ignore_index)
+    scale = scale.astype(logits.dtype)
     losses = -_weighted(scale, -jnp.where(counted, _row_losses(logits, labels, counted), 0))
     if smoothing is not None:
         logits = jnp.where(counted[..., None], logits, 0)
@@ -126,19 +149,23 @@ def binary_cross_entropy_with_logits(
 
 @rounded_once
 def mse_loss(predictions: Array, targets: Array, *, reduction: str) -> Array:
-    return _reduce(jnp.square(predictions - targets), reduction)
+    return _reduce_scaled(lambda unit: jnp.square((predictions - targets) * unit), reduction)
 
 
 @rounded_once
 def l1_loss(predictions: Array, targets: Array, *, reduction: str) -> Array:
-    return _reduce(elementwise.abs(predictions - targets), reduction)
+    return _reduce_scaled(lambda unit: elementwise.abs(predictions * unit - targets * unit) * unit, reduction)
 
 
 @rounded_once
 def huber_loss(predictions: Array, targets: Array, delta: Array, *, reduction: str) -> Array:
-    error = predictions - targets
-    inner = elementwise.clip(error, -delta, delta)
-    return _reduce(inner * (error - 0.5 * inner), reduction)
+    def scaled(unit: Any) -> Array:
+        error = predictions * unit - targets * unit
+        inner = elementwise.clip(error, -delta * unit, delta * unit)
+        losses: Array = inner * (error - 0.5 * inner)
+        return losses
+
+    return _reduce_scaled(scaled, reduction)
 
 
 @rounded_once

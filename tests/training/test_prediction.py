@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+
+import vbtensor as vb
+from vbtensor import layers
+from vbtensor.training import DataLoader, predict
+
+X = np.random.default_rng(0).normal(size=(8, 3, 2)).astype(np.float32)
+Y = np.arange(8, dtype=np.int32)
+
+
+class Apply(vb.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+class Samples:
+    def __init__(self, samples):
+        self.samples = samples
+
+    def __len__(self):
+        return len(self.samples)
+
+    def __getitem__(self, index):
+        return self.samples[index]
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 3, 4, 8])
+def test_each_result_is_joined_on_the_axis_of_the_batch(batch_size):
+    model = layers.LSTM(2, 3, num_layers=2)
+    (out, (h, c)), (whole, state) = predict(model, X, batch_size=batch_size), model(X)
+    for got, expected in zip((out, h, c), (whole, *state), strict=True):
+        np.testing.assert_allclose(got.numpy(), expected.numpy(), atol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: vb.ones(4, 3), lambda x: x[:, 0] @ x[:, 0].T, lambda x: x.sum(), lambda x: x[1:]]
+)
+def test_a_result_without_a_row_for_each_sample_is_refused(function):
+    with pytest.raises(ValueError, match="no single axis with a row for each sample"):
+        predict(Apply(function), X, batch_size=4)
+
+
+def test_several_rows_for_each_sample_and_none_are_kept():
+    flat, nothing = predict(Apply(lambda x: (x.reshape(-1, 2), None)), X, batch_size=3)
+    assert flat.tolist() == X.reshape(-1, 2).tolist() and nothing is None
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        lambda: [[X[:5], Y[:5]], [X[5:], Y[5:]]],
+        lambda: iter([(X[:4], Y[:4]), (X[4:], Y[4:])]),
+        lambda: DataLoader(
+            list(zip(X, Y, strict=True)), 3, collate_fn=lambda s: [np.stack(f) for f in zip(*s, strict=True)]
+        ),
+        lambda: list(zip(X, Y, strict=True)),
+        lambda: Samples(list(zip(X, Y, strict=True))),
+        lambda: Samples(X),
+    ],
+)
+def test_it_takes_batches_as_fit_does_and_data_sets(data):
+    assert predict(layers.Identity(), data(), batch_size=3).tolist() == X.tolist()
+
+
+def test_batches_of_graphs_give_rows_for_nodes_and_for_graphs():
+    data = [(vb.ones(9), vb.ones(2, 5), vb.zeros(2)), (vb.ones(4), vb.ones(2, 7), vb.zeros(2))]
+    nodes, graphs = predict(Apply(lambda nodes, edges: (nodes, edges.sum(1))), data)
+    assert nodes.shape == (13,) and graphs.tolist() == [5, 5, 7, 7]
+
+
+@pytest.mark.torch
+def test_a_pytorch_loader_is_taken_unless_it_shuffles():
+    import torch
+
+    samples = torch.utils.data.TensorDataset(torch.tensor(X), torch.tensor(Y))
+    for data in (samples, torch.utils.data.DataLoader(samples, 4)):
+        assert predict(Apply(lambda x: x * 2), data).tolist() == (X * 2).tolist()
+    with pytest.raises(ValueError, match="would not line up"):
+        predict(layers.Identity(), torch.utils.data.DataLoader(samples, 4, shuffle=True))

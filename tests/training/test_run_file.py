@@ -1,0 +1,220 @@
+"""Which runs resume from a checkpoint of `fit`, and what it holds."""
+
+import math
+import shutil
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import optax
+import pytest
+
+import vbtensor as vb
+from vbtensor import layers, training
+from vbtensor.training import AdamW, DataLoader, EarlyStopping, Optimizer
+
+RNG = np.random.default_rng(0)
+X, Y = RNG.normal(size=(10, 3)).astype(np.float32), RNG.integers(3, size=10, dtype=np.int32)
+ce = layers.cross_entropy
+
+
+def fresh():
+    vb.manual_seed(0)
+    return layers.Sequential(layers.Linear(3, 3), layers.Dropout(0.5))
+
+
+def run(path, epochs=2, model=None, make=lambda p: AdamW(p, 0.1), loss=ce, data=None, **options):
+    model = fresh() if model is None else model
+    data = DataLoader((X, Y), 2, True) if data is None else data
+    history = training.fit(model, make(model.parameters()), loss, data, epochs, checkpoint=path, **options)
+    return weights(model), history
+
+
+def weights(model):
+    return [p.tolist() for p in model.parameters()]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.safetensors"
+
+
+class Samples:
+    def __init__(self, x, noise=None):
+        self.x, self.noise = x, noise
+
+    def __len__(self):
+        return len(self.x)
+
+    def __getitem__(self, i):
+        return self.x[i] + np.float32(self.noise.random() if self.noise else 0), Y[i]
+
+
+class Counter:
+    def __init__(self, step):
+        self.step, self.total = step, 0
+
+    def __call__(self, model, history):
+        self.total += self.step
+
+    def state_dict(self):
+        return {"total": self.total}
+
+    def load_state_dict(self, state):
+        self.total = state["total"]
+
+
+def cosine(peak, steps=10):
+    return {"make": lambda p: AdamW(p, optax.warmup_cosine_decay_schedule(0, peak, 2, steps))}
+
+
+def with_optax(transform):
+    return {"make": lambda p: Optimizer(p, transform)}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "cause"),
+    [
+        ({}, {"data": DataLoader((X + 1, Y), 2, True)}, "checksum of the training data"),
+        ({}, {"data": DataLoader((X[:8], Y[:8]), 2, True)}, "training samples was 10 and is now 8"),
+        ({}, {"data": DataLoader((X, Y), 5, True)}, "batch_size was 2 and is now 5"),
+        ({"data": [(X, Y)]}, {"data": [(X, Y[::-1])]}, "training data"),
+        ({"data": DataLoader(Samples(X), 2)}, {"data": DataLoader(Samples(-X), 2)}, "training data"),
+        ({"validation": [(X, Y)]}, {"validation": [(-X, Y)]}, "validation data"),
+        ({}, {"make": lambda p: AdamW(p, 0.2)}, "lr was 0.1 and is now 0.2"),
+        ({}, {"make": lambda p: AdamW(p, 0.1, weight_decay=0)}, "weight_decay was 0.01"),
+        ({}, cosine(0.1), "lr was 0.1 and is now a schedule"),
+        (cosine(0.1), cosine(0.2), "the schedule"),
+        (with_optax(optax.adam(0.1)), with_optax(optax.adam(0.2)), r"lr\) was \[-0.1\]"),
+        ({}, {"max_grad_norm": 1}, "max_grad_norm was None and is now 1"),
+        ({}, {"loss": partial(ce, label_smoothing=0.1)}, "the loss was cross_entropy"),
+        ({}, {"loss": layers.mse_loss}, "the loss"),
+        ({"loss": partial(ce, weight=[1, 2, 3])}, {"loss": partial(ce, weight=vb.ones(3))}, "class weights"),
+        ({"loss": lambda p, t: 2 * ce(p, t)}, {"loss": lambda p, t: 3 * ce(p, t)}, r"multiply\(3\)"),
+    ],
+)
+def test_another_run_is_refused_by_name_and_changes_nothing(path, first, second, cause):
+    run(path, **first)
+    model = fresh()
+    before = weights(model), path.read_bytes(), vb.get_rng_state().tolist()
+    with pytest.raises(ValueError, match=f"another run: .*{cause}"):
+        run(path, model=model, **second)
+    assert (weights(model), path.read_bytes(), vb.get_rng_state().tolist()) == before
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        lambda: cosine(0.1),
+        lambda: with_optax(
+            optax.MultiSteps(optax.inject_hyperparams(optax.adam)(optax.linear_schedule(1, 0, 9)), 2)
+        ),
+        lambda: {"data": DataLoader(Samples(X), 2, True)},
+        lambda: {"loss": lambda p, t: ce(p, t, vb.tensor([1.0, 2, 3])) + 0.1 * (p**2).mean()},
+        lambda: {"callbacks": [lambda model, history: history["epoch"] == [1] and model[1].eval()]},
+        lambda: {"callbacks": [lambda model, h: h["epoch"] == [1] and model[0].bias.requires_grad_(False)]},
+    ],
+)
+def test_the_same_run_goes_on_to_more_epochs_with_the_same_bits(path, options):
+    run(path, 2, **options())
+    assert run(path, 3, **options())[0] == run(None, 3, **options())[0]
+
+
+def test_a_longer_schedule_and_random_samples_are_no_other_run(path):
+    for epochs in (1, 2):
+        data = DataLoader(Samples(X, np.random.default_rng()), 2)
+        assert run(path, epochs, data=data, **cosine(0.1, 5 * epochs))[1]["epoch"][-1] == epochs
+
+
+def test_what_a_callback_changed_is_no_other_run(path):
+    def script(path, *totals):
+        model, scale = fresh(), [1.0]
+        optimizer, data = AdamW(model.parameters(), 0.1), DataLoader((X, Y), 2, True)
+
+        def loss(prediction, target):
+            return scale[0] * ce(prediction, target)
+
+        def anneal(model, history):
+            optimizer.lr /= 2
+            scale[0] = 0.5 if path is None or len(totals) > 1 else scale[0]
+
+        for epochs in totals:
+            training.fit(model, optimizer, loss, data, epochs, callbacks=[anneal], checkpoint=path)
+        return weights(model), optimizer.lr
+
+    assert script(path, 1, 3) == script(None, 3)
+    assert script(path, 4)[1] == 0.1 / 16
+
+
+def test_a_trained_tensor_outside_the_model_is_resumed(path):
+    def script(path, epochs):
+        heat = vb.Parameter(1.0)
+        return run(path, epochs, make=lambda p: AdamW([*p, heat]), loss=lambda p, t: ce(p * heat, t))[
+            0
+        ], heat.item()
+
+    script(path, 1)
+    assert script(path, 2) == script(None, 2)
+
+
+def diverging(*callbacks):
+    """Training pulls away from the validation labels, so the first epoch is the best."""
+    return {"data": [(X, X.argmax(-1))], "validation": [(X, X.argmin(-1))], "callbacks": callbacks}
+
+
+def test_the_file_holds_the_weights_that_fit_returned_and_goes_on_from_the_last(path):
+    best = run(None, 1, **diverging())[0]
+    for epochs in (3, 3, 4):
+        returned, history = run(path, epochs, **diverging(EarlyStopping(9)))
+        training.load(path, model=(model := fresh()))
+        assert weights(model) == returned == best
+    assert history["loss"] == run(None, 4, **diverging())[1]["loss"]
+
+
+def test_a_run_that_a_callback_stopped_stays_finished_while_it_has_that_callback(path):
+    stop = [lambda model, history: len(history["epoch"]) == 2]
+    first, again = (run(path, 6, callbacks=stop) for _ in range(2))
+    assert again == first and again[1]["epoch"] == [1, 2]
+    assert run(path, 3)[0] == run(None, 3)[0]
+
+
+def test_a_stopper_can_be_added_unless_the_best_weights_are_gone(path):
+    best = run(path, 1, **diverging())[0]
+    assert run(path, 2, **diverging(EarlyStopping(5)))[0] == best
+    last = run(path, 3, **diverging())[0]
+    before = weights(model := fresh())
+    with pytest.raises(ValueError, match=r"EarlyStopping was not in the saved run.*epoch 1"):
+        run(path, 4, model, **diverging(EarlyStopping(5)))
+    assert weights(model) == before
+    assert run(path, 4, **diverging(EarlyStopping(2, restore_best=False)))[0] == last
+
+
+def test_callbacks_get_their_own_state_in_any_order(path):
+    run(path, 2, callbacks=[Counter(1), Counter(10)])
+    counters = [Counter(100), Counter(10), Counter(1)]
+    run(path, 3, callbacks=counters)
+    assert [counter.total for counter in counters] == [100, 30, 3]
+
+
+def test_a_figure_of_a_callback_is_shown_saved_and_monitored(path, capsys):
+    def add(model, history):
+        if (epoch := history["epoch"][-1]) != 2:
+            history.setdefault("val_auc", []).append(vb.tensor(1 / epoch**2 if epoch != 3 else 0.5))
+
+    for epochs in (1, 9):
+        history = run(path, epochs, callbacks=[EarlyStopping(2, "val_auc", "max"), add], progress=True)[1]
+    assert history["val_auc"] == pytest.approx([1, math.nan, 0.5], nan_ok=True)
+    assert "val_auc=0.5" in capsys.readouterr().err
+    assert [axes.get_title() for axes in history.plot().axes] == ["loss", "auc"]
+    with pytest.raises(ValueError, match=r"watches 'val_acu'.*val_auc"):
+        run(None, callbacks=[EarlyStopping(2, "val_acu", "max"), add])
+
+
+def test_a_format_1_file_of_fit_resumes(path):
+    """The file was saved after 7 steps of this run, in its second epoch. It must never be written again."""
+    shutil.copy(Path(__file__).with_name("format_1_fit.safetensors"), path)
+    options = {"validation": [(X, Y)], "metrics": {"accuracy": training.accuracy}}
+    resumed, unbroken = (run(file, 3, callbacks=[EarlyStopping(5)], **options) for file in (path, None))
+    np.testing.assert_allclose(resumed[0][0], unbroken[0][0], rtol=1e-5)  # the file is from one kind of CPU
+    for name in ("loss", "accuracy", "val_loss"):
+        assert resumed[1][name] == pytest.approx(unbroken[1][name], 1e-5)

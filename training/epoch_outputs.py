@@ -1,0 +1,135 @@
+"""An epoch's predictions and targets, kept for metrics such as AUC that are no mean over batches."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import vbtensor as vb
+from vbtensor.core import nests
+from vbtensor.core.context import Mode
+from vbtensor.core.tally import Tally, Term
+
+from .joining import axes_of_length, fit_along
+from .metrics import Score
+from .nested import each_leaf, on_host, skeleton, tensors_in
+from .scoring import Outputs, in_order
+
+MOST_BYTES = 2**30
+_MOST_BYTES_IF_SPARE = 2**26  # when each metric is a built-in one, given something worked out from a batch
+_ADVICE = "If it is a mean over samples, pass training.BatchMean(metric), which keeps nothing."
+
+
+class EpochOutputs:
+    """`length` is the number of batches, if known, so that too large an epoch is refused at its first."""
+
+    def __init__(self, metrics: Mapping[str, Score], length: int | None) -> None:
+        self._metrics, self._length = metrics, length or 0
+        self.needed: list[str] = []  # the metrics that have no other way to their value
+        self._wanted: list[str] = []
+        self._ignored: Sequence[int] = ()
+        self._batches: list[Any] = []
+        self._fetched = self._bytes = 0
+        self._latest: Any = None  # how the leaves of a batch are nested
+        self._scores: dict[str, float] | None = None
+
+    def add(self, outputs: Outputs) -> None:
+        names, pair = list(self._metrics), outputs[:2]
+        self.needed, self._ignored = [names[i] for i in outputs.needed], outputs.ignored
+        limit = MOST_BYTES if self.needed else _MOST_BYTES_IF_SPARE
+        size = sum(x.size * x.dtype.itemsize for x in tensors_in(pair))
+        expected = max(self._bytes + size, 0 if self._bytes else size * self._length)
+        if expected <= limit:
+            self._batches.append([])
+            self._latest = nests.flatten(pair, self._batches[-1])
+            self._wanted, self._bytes = [names[i] for i in outputs.wanted], self._bytes + size
+        elif self.needed:
+            raise ValueError(
+                f"The metric {self.needed[0]!r} is worked out from a whole epoch's predictions and targets, "
+                f"which take {expected:,} bytes or more, over the limit of {limit:,}. {_ADVICE} If not, work "
+                "it out in a callback."
+            )
+        else:
+            self._wanted, self._batches, self._fetched, self._bytes = [], [], 0, expected
+
+    def fetch(self, pending: int) -> None:
+        """Move all but the last `pending` batches off the device."""
+        if (end := len(self._batches) - pending) > self._fetched:
+            self._batches[self._fetched : end] = on_host(self._batches[self._fetched : end])
+            self._fetched = end
+
+    def scores(self) -> dict[str, float]:
+        if self._scores is not None or not self._wanted:
+            return self._scores or {}
+        rows = [next((x.shape[0] for x in reversed(tensors_in(b)) if x.shape), 1) for b in self._batches]
+        columns = [_joined(column, rows) for column in zip(*self._batches, strict=True)]
+        whole = all(x is not None or y is None for x, y in zip(columns, self._batches[0], strict=True))
+        pair = nests.unflatten(self._latest, iter(columns))
+        scores = {}
+        for name in self._wanted if whole else self.needed:
+            try:
+                scores[name] = self._score(self._metrics[name], pair)
+            except Exception as error:
+                gaps = "" if whole else f" None stood for what does not join across batches. {_ADVICE}"
+                error.add_note(
+                    f"The metric {name!r} was given a whole epoch's predictions and targets.{gaps}"
+                )
+                raise
+        self._scores = scores
+        return scores
+
+    def _score(self, metric: Score, pair: tuple[Any, Any]) -> float:
+        tensors = each_leaf(lambda x: vb.tensor(x) if isinstance(x, np.ndarray) else x, pair)
+        loss = tuple(Term(vb.zeros(()), None, None, None, ignore_index=label) for label in self._ignored)
+        with Mode(grad=False, tally=Tally(loss)):
+            try:
+                return _mean(metric(*in_order(metric, *tensors)))
+            except (TypeError, AttributeError):  # NumPy code may use what only an array has
+                with contextlib.suppress(TypeError, AttributeError):
+                    return _mean(metric(*in_order(metric, *pair)))
+                raise
+
+    def state_dict(self) -> dict[str, Any]:
+        """Each leaf as one flat array, since a file's header has room for only so many."""
+        if self._scores is not None or len(self._batches) == self._length:
+            return {"scores": self.scores()}
+        columns = [
+            {
+                "flat": np.concatenate([x.ravel() for x in column]),
+                "shapes": np.array([x.shape for x in column], int),
+            }
+            if isinstance(column[0], np.ndarray)
+            else list(column)
+            for column in zip(*self._batches, strict=True)
+        ]
+        plan = self._wanted, self.needed, self._ignored, self._bytes
+        return {"columns": columns, "nesting": skeleton(self._latest), "plan": plan}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if "scores" in state:
+            self._scores = state["scores"] or None
+            return
+        columns = [_cut(**column) if isinstance(column, dict) else column for column in state["columns"]]
+        self._batches = [list(batch) for batch in zip(*columns, strict=True)]
+        self._wanted, self.needed, self._ignored, self._bytes = state["plan"]
+        self._fetched, self._latest = len(self._batches), nests.flatten(state["nesting"], [])
+
+
+def _cut(flat: Any, shapes: Any) -> list[Any]:
+    pieces = np.split(flat, shapes.prod(1).cumsum()[:-1])
+    return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+
+
+def _joined(parts: Sequence[Any], rows: Sequence[int]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    if not isinstance(parts[0], np.ndarray):
+        return parts[0] if all(part == parts[0] for part in parts) else None
+    shapes = [part.shape for part in parts]
+    axis = [*axes_of_length(shapes, rows), 0][0]
+    return np.concatenate(parts, axis) if fit_along(shapes, axis) else None
+
+
+def _mean(value: Any) -> float:
+    return float(np.asarray(value).astype(np.float64).mean())

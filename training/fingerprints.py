@@ -1,0 +1,129 @@
+"""Short descriptions of a run's data, loss and optimizer, by which its checkpoint is told from another's.
+
+Each is a dict from what an error calls a thing to a plain value. What cannot be known is left out.
+"""
+
+import copy
+import itertools
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from vbtensor.core.tape import Node
+from vbtensor.core.tracing import is_traced
+
+from .batches import Columns
+from .evaluation import batches_of, length_of
+from .loader import DataLoader
+from .nested import leaves_of, tensors_in
+from .optimizers import Optimizer
+from .scoring import Scored
+
+_MOST_BYTES = 2**28  # of one array; of a larger one, evenly spaced rows are read
+
+
+def of_data(what: str, data: Iterable[Any]) -> dict[str, Any]:
+    """The values that are at hand without running the user's code. How they are batched plays no part."""
+    if jax.process_count() > 1:  # hosts share a checkpoint, but not their data
+        return {}
+    source = getattr(data, "dataset", data)
+    found: dict[str, Any] = {}
+    if source is not data:
+        found[f"the number of {what} samples"] = length_of(source)
+    items = (
+        [source.arrays]
+        if isinstance(source, Columns)
+        else [source]
+        if hasattr(source, "__array__")
+        else source
+    )
+    if hasattr(source, "tensors"):  # PyTorch's TensorDataset
+        items = [source.tensors]
+    if isinstance(items, list | tuple):
+        found[f"the checksum of the {what} data"] = checksum(items)
+    return found
+
+
+def of_batching(data: Iterable[Any]) -> dict[str, Any]:
+    names = ("batch_size", "shuffle", "seed", "drop_last", "shard") if isinstance(data, DataLoader) else ()
+    # Hosts that share a checkpoint each have a shard of their own.
+    found = {
+        f"the loader's {n}": repr(getattr(data, n)[1] if n == "shard" else getattr(data, n)) for n in names
+    }
+    return found | {"the number of batches": length_of(data)}
+
+
+def checksum(items: Iterable[Any]) -> str:
+    """Of the numbers in each field of these samples or batches."""
+    sums: dict[int, int] = {}
+    for item in items:
+        for field, leaf in enumerate(_fields(item)):
+            array = np.atleast_1d(np.asarray(leaf))
+            if not array.dtype.hasobject:
+                rows = np.ascontiguousarray(array[:: array.nbytes // _MOST_BYTES + 1])
+                sums[field] = zlib.crc32(rows.reshape(-1).view(np.uint8).data, sums.get(field, 0))
+    return f"{zlib.crc32(repr(list(sums.values())).encode()):08x}"
+
+
+def _fields(item: Any) -> Iterator[Any]:
+    if isinstance(item, list) and item and isinstance(item[0], int | float):
+        yield from [item] if all(isinstance(x, int | float) for x in item) else leaves_of(item)
+    elif isinstance(item, tuple | list | Mapping):
+        for part in item.values() if isinstance(item, Mapping) else item:
+            yield from _fields(part)
+    elif isinstance(item, int | float | str) or hasattr(item, "__array__"):
+        yield item.detach() if hasattr(item, "detach") else item
+
+
+def is_made_by_code(data: object) -> bool:
+    """Whether it is a loader whose samples can be known only by asking for them."""
+    return (
+        isinstance(data, DataLoader)
+        and jax.process_count() == 1
+        and not (isinstance(data.dataset, Columns | list) or hasattr(data.dataset, "__array__"))
+    )
+
+
+def of_batch_again(loader: Any, position: Mapping[str, Any], expected: str) -> str | None:
+    """The checksum of the batch at `position`, unless it is as expected or is another one each time."""
+    seen = set()
+    for _ in range(4):
+        twin = copy.copy(loader)
+        twin.load_state_dict(position)
+        with batches_of(twin) as batches:
+            seen.add(checksum(itertools.islice(batches, 1)))
+        if expected in seen or len(seen) > 1:
+            return None
+    return seen.pop()
+
+
+def of_optimizer(optimizer: Optimizer) -> dict[str, Any]:
+    found: dict[str, Any] = {"the optimizer": optimizer._kind}
+    for index, group in enumerate(optimizer.param_groups):
+        where = f" of group {index}" if len(optimizer.param_groups) > 1 else ""
+        found |= {f"{name}{where}": value for name, value in group._description().items()}
+    return found
+
+
+def of_loss(scored: Scored, prediction: Any) -> str:
+    """The ops from the prediction to the loss, with their constants. A name would say too little."""
+    seen = {id(edge[0]) for x in tensors_in(prediction) if (edge := getattr(x, "_edge", None))}
+    nodes, stack = [], [scored.loss._edge]
+    while stack:
+        if (edge := stack.pop()) and isinstance(node := edge[0], Node) and id(node) not in seen:
+            seen.add(id(node))
+            nodes.append(node)
+            stack += node.parents
+    ops = [_spelled(node) for node in sorted(nodes, key=lambda node: node.order) if node.op.name != "astype"]
+    weights = (getattr(term.class_weights, "_value", term.class_weights) for term in scored.terms)
+    constant = [w for w in weights if w is not None and not any(map(is_traced, jax.tree.leaves(w)))]
+    return ", ".join(ops + [f"class weights {checksum([w])}" for w in constant])
+
+
+def _spelled(node: Node) -> str:
+    numbers = [f"{x:.6g}" for x in node.inputs or () if isinstance(x, int | float)]
+    options = [f"{k}={v!r}" for k, v in node.op.options.items() if isinstance(v, int | float | str)]
+    return f"{node.op.name}({', '.join(numbers + options)})"

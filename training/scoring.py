@@ -1,0 +1,217 @@
+"""The loss and the metrics of one batch, in a form that adds up to those of an epoch.
+
+A score is split into *parts*, each a value with a weight: one for each built-in loss or metric in it, and one
+for the rest. The epoch's score is the sum of the parts' weighted means.
+"""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+
+import vbtensor as vb
+from vbtensor.core import nests
+from vbtensor.core.backward import edge_of, key_of, sweep
+from vbtensor.core.context import Mode
+from vbtensor.core.tally import Tally, Term
+
+from .dry_run import dry_run
+from .metrics import BatchMean, Score
+from .nested import each_tensor, tensors_in
+
+TOTAL = -1.0  # the weight of a part that is summed over the batches and not averaged
+
+Part = tuple[Any, Any]
+StepMetrics = Sequence[Score | None]
+
+
+class Outputs(NamedTuple):
+    """What the metrics that need a whole epoch are given."""
+
+    prediction: Any
+    target: Any
+    wanted: tuple[int, ...]  # the positions of those metrics
+    needed: tuple[int, ...]  # those of them whose parts are no stand-in
+    ignored: tuple[int, ...]  # the labels that the loss ignores
+
+
+class Scored(NamedTuple):
+    """One batch's loss, and what `Means` counts."""
+
+    loss: vb.Tensor
+    parts: vb.Tensor  # (1 + scores, parts, 2), one array since each costs a read; row 0 counts the samples
+    outputs: Outputs | None
+    terms: tuple[Term, ...]
+
+
+def checked_metrics(caller: str, loss: Score, metrics: Mapping[str, Score] | None) -> dict[str, Score]:
+    if not callable(loss):
+        raise TypeError(f"{caller}: loss is a {type(loss).__name__}; give a function, like layers.mse_loss.")
+    metrics = {} if metrics is None else metrics
+    if not isinstance(metrics, Mapping) or not all(map(callable, metrics.values())):
+        raise TypeError(f'{caller}: metrics is {metrics!r}; write {{"accuracy": training.accuracy}}.')
+    for name in metrics:
+        if not isinstance(name, str) or name in ("epoch", "loss", "seconds") or name.startswith("val_"):
+            raise ValueError(f"{caller}: {name!r} cannot name a metric, as the history uses it. Rename it.")
+    return dict(metrics)
+
+
+def check_batch(caller: str, batch: object) -> None:
+    if not isinstance(batch, tuple | list) or len(batch) < 2:
+        raise TypeError(
+            f"{caller}: a batch is a {type(batch).__name__}, but must be a tuple of arrays, (input, target) "
+            "or (input, ..., target). For an autoencoder, use DataLoader((x, x), ...)."
+        )
+
+
+def compiled_lazily(
+    make: Callable[[StepMetrics], Callable[..., Any]], metrics: Sequence[Score]
+) -> Callable[..., Any]:
+    """A step `(model, ..., batch)` made at its first call, with None for each metric it cannot use.
+
+    Left in, those would be guarded, and one that counts its calls would have it traced at every step.
+    """
+    steps: list[Callable[..., Any]] = []
+
+    def usable(model: vb.Module, batch: Sequence[Any]) -> list[bool]:
+        prediction = model(*batch[:-1])
+        return [isinstance(m, BatchMean) or _is_built_in(m, prediction, batch[-1], ()) for m in metrics]
+
+    def step(*arguments: Any) -> Any:
+        if not steps:
+            own = [getattr(getattr(m, "func", m), "__module__", "").startswith("vbtensor.") for m in metrics]
+            kept = own if all(own) else dry_run(usable, arguments[0], arguments[-1])
+            steps.append(make(tuple(m if keep else None for m, keep in zip(metrics, kept, strict=True))))
+        return steps[0](*arguments)
+
+    return step
+
+
+def score_batch(loss: Score, metrics: StepMetrics, prediction: Any, batch: Sequence[Any]) -> Scored:
+    """To be called while a step is traced."""
+    target, shape = batch[-1], _target_shape(prediction, batch)
+    value, terms = _tallied(loss, prediction, target)
+    if not isinstance(value, vb.Tensor) or value.size != 1:
+        got = f"shape {value.shape}" if isinstance(value, vb.Tensor) else f"a {type(value).__name__}"
+        raise ValueError(f"the loss function returned {got}; return one tensor, the mean over the batch.")
+    size = math.prod(shape)
+    rows = [[(shape[0], 0)], _parts(loss, value, terms, prediction, target, size)]
+    prediction, wanted, needed = each_tensor(lambda x: x.detach(), prediction), [], []
+    for position, metric in enumerate(metrics):
+        if metric is not None and (
+            isinstance(metric, BatchMean) or _is_built_in(metric, prediction, target, terms)
+        ):
+            result, own = _tallied(metric, prediction, target, terms)
+            rows.append(_parts(metric, result, own, prediction, target, size))
+            if isinstance(metric, BatchMean) or (
+                own[-1].prediction is prediction and own[-1].target is target
+            ):
+                continue
+        else:
+            rows.append([])
+            needed.append(position)
+        wanted.append(position)
+    ignored = tuple(term.ignore_index for term in terms if term.ignore_index is not None)
+    outputs = Outputs(prediction, target, tuple(wanted), tuple(needed), ignored) if wanted else None
+    return Scored(
+        value, _table(rows, vb.float64 if value.dtype == vb.float64 else vb.float32), outputs, terms
+    )
+
+
+def in_order(metric: Score, prediction: Any, target: Any) -> tuple[Any, Any]:
+    """The arguments of a metric. scikit-learn's take the target first, and call it `y_true`."""
+    first = (
+        next(iter(inspect.signature(metric).parameters), None)
+        if inspect.isfunction(getattr(metric, "func", metric))
+        else None
+    )
+    return (target, prediction) if first == "y_true" else (prediction, target)
+
+
+def _target_shape(prediction: Any, batch: Sequence[Any]) -> tuple[int, ...]:
+    """The shape that a mean over the batch is taken over. The inputs may be nodes, or time-major."""
+    predictions, targets, inputs = (
+        [x.shape for x in tensors_in(nest) if x.shape] for nest in (prediction, batch[-1], batch[:-1])
+    )
+    matching = [shape for shape in targets if predictions and shape[0] == predictions[0][0]]
+    return [*matching, *targets, *(shape[:1] for shape in predictions + inputs), (1,)][0]
+
+
+def _tallied(
+    score: Score, prediction: Any, target: Any, loss: tuple[Term, ...] = ()
+) -> tuple[Any, tuple[Term, ...]]:
+    tally = Tally(loss)
+    with Mode(tally=tally, grad=True):
+        return score(prediction, target), tuple(tally.terms)
+
+
+def _tried(
+    score: Score, prediction: Any, target: Any, loss: tuple[Term, ...] = ()
+) -> tuple[Any, tuple[Term, ...]]:
+    """`_tallied` in a trace of its own, which can change no tensor. No terms if the score cannot run."""
+    outcome: list[tuple[Any, tuple[Term, ...]]] = []
+    try:
+        jax.eval_shape(lambda: outcome.append(_tallied(score, prediction, target, loss)))
+    except Exception:  # NumPy code, for one. A real fault shows when the score is called in earnest.
+        return None, ()
+    return outcome[0]
+
+
+def _is_built_in(metric: Score, prediction: Any, target: Any, loss: tuple[Term, ...]) -> bool:
+    """Whether it returns just what a built-in loss or metric gave it."""
+    if in_order(metric, 0, 1) != (0, 1):
+        return False
+    value, terms = _tried(metric, prediction, target, loss)
+    return bool(terms) and terms[-1].value is value
+
+
+def _parts(
+    score: Score, value: Any, terms: Sequence[Term], prediction: Any, target: Any, size: int
+) -> list[Part]:
+    if terms and terms[-1].value is value:
+        return [(value, TOTAL if terms[-1].count is None else terms[-1].count)]
+    value = value if isinstance(value, vb.Tensor) else vb.tensor(value)
+    slopes = _slopes(value, terms)
+    sums = any(term.count is None for term in terms)
+    doubled = _slopes_when_doubled(score, prediction, target, len(terms)) if sums else slopes
+    parts = []
+    with vb.no_grad():
+        for term, slope, other in zip(terms, slopes, doubled, strict=True):
+            weight = term.count
+            if weight is None:  # a sum: is it divided by something that grows with the batch?
+                constant, averaged = slope == other, abs(slope - 2 * other) < 1e-2 * abs(slope)
+                weight = vb.where(constant, TOTAL, vb.where(averaged, 1 / abs(slope), 0))
+                slope = vb.where(constant | averaged, slope, 0)
+            share = slope * term.value
+            parts.append((vb.where(vb.isfinite(share), share, 0), weight))
+        whole = value.astype(vb.float64 if value.dtype == vb.float64 else vb.float32).mean()
+        return [(whole - sum(share for share, _ in parts), size), *parts]
+
+
+def _slopes(value: vb.Tensor, terms: Sequence[Term]) -> list[vb.Tensor]:
+    """By how much each term is scaled in `value`."""
+    edges = [edge_of(term.value) for term in terms]
+    found = {}
+    if terms and value.requires_grad:
+        found = sweep([(edge_of(value), vb.ones_like(value) / value.size)], edges, retain=True, create=False)
+    return [found[key_of(e)][1].astype(vb.float32) if key_of(e) in found else vb.zeros(()) for e in edges]
+
+
+def _slopes_when_doubled(score: Score, prediction: Any, target: Any, count: int) -> list[vb.Tensor]:
+    """`_slopes` for the batch twice over, or NaN. XLA drops all of that but the scales."""
+    doubled = each_tensor(lambda x: vb.cat([x, x]).detach() if x.ndim else x, (prediction, target))
+    with vb.rng(0):
+        if len(_tried(score, *doubled)[1]) == count:
+            return _slopes(*_tallied(score, *doubled))
+    return [vb.tensor(math.nan)] * count
+
+
+@vb.no_grad
+def _table(rows: Sequence[Sequence[Part]], dtype: Any) -> vb.Tensor:
+    width = max(map(len, rows))
+    cells: list[Any] = []
+    nests.flatten([[*row, *[(0, 0)] * (width - len(row))] for row in rows], cells)
+    numbers = [x.astype(dtype) if isinstance(x, vb.Tensor) else vb.tensor(x, dtype) for x in cells]
+    return vb.stack(numbers).reshape(len(rows), width, 2)
