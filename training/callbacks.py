@@ -25,9 +25,7 @@ class Callbacks:
             )
         self._all, self._columns = list(callbacks), list(columns)
         self.stoppers = [callback for callback in callbacks if isinstance(callback, EarlyStopping)]
-        self._stateful: list[Stateful] = [
-            callback for callback in callbacks if isinstance(callback, Stateful)
-        ]
+        self._stateful: list[Any] = [callback for callback in callbacks if isinstance(callback, Stateful)]
         self._labels = [_label(callback) for callback in self._stateful]
         self._stopped_by: list[str] = []  # an `EarlyStopping` is not listed, as the history tells
         if len(self.stoppers) == len(callbacks):

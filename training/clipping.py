@@ -54,7 +54,7 @@ def _clip_grad_norm(max_norm: jax.Array, *gradients: jax.Array, order: float) ->
 def _scaled_norm(gradients: list[jax.Array], order: float) -> tuple[jax.Array, jax.Array]:
     """A power of two, and the norm times it. It is 1 unless the gradients' powers leave the floats' range."""
     plain = _norm(gradients, order)
-    fits = jnp.isfinite(plain) & (plain > 1e-25 ** (1 / order if order < math.inf else 1))
+    fits = (plain < 1e30) & (plain > 1e-25 ** (1 / order if order < math.inf else 1))
 
     def rescaled() -> tuple[jax.Array, jax.Array]:
         peak = _norm(gradients, math.inf)

@@ -37,6 +37,7 @@ class EpochOutputs:
     def add(self, outputs: Outputs) -> None:
         names, pair = list(self._metrics), outputs[:2]
         self.needed, self._ignored = [names[i] for i in outputs.needed], outputs.ignored
+        self._scores = None
         limit = MOST_BYTES if self.needed else _MOST_BYTES_IF_SPARE
         size = sum(x.size * x.dtype.itemsize for x in tensors_in(pair))
         expected = max(self._bytes + size, 0 if self._bytes else size * self._length)

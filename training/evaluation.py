@@ -6,11 +6,15 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
+import jax
+import numpy as np
+
 import vbtensor as vb
 
 from .loader import DataLoader
 from .means import Means
 from .metrics import Score
+from .nested import each_leaf
 from .scoring import StepMetrics, check_batch, checked_metrics, compiled_lazily, score_batch
 
 
@@ -93,4 +97,10 @@ def batches_of(data: Iterable[Any]) -> Iterator[Iterator[Any]]:
         with contextlib.closing(data._for_compiled_step()) as batches:
             yield batches
     else:
-        yield iter(data)
+        yield (each_leaf(_traceable, batch) for batch in data)
+
+
+def _traceable(leaf: Any) -> Any:
+    """Another library's array, as from PyTorch's loader, in NumPy."""
+    foreign = hasattr(type(leaf), "__array__") and not isinstance(leaf, vb.Tensor | jax.Array | np.generic)
+    return np.asarray(leaf) if foreign else leaf

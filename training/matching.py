@@ -32,15 +32,17 @@ def matched(
         group._order_in(s["state"]) for group, s in zip(groups, saved, strict=True)
     ]
     before, now = (names, own) if places is None else map(_filled, places, (names, own))
-    free, results = list(range(len(saved))), []
+    free: dict[frozenset[str], list[int]] = {}
+    for index, labels in enumerate(before):
+        free.setdefault(frozenset(labels), []).append(index)
+    results = []
     for position, group in enumerate(groups):
-        same = [i for i in free if set(before[i]) == set(now[position])]
-        title = group._settings().get("name")
-        index = next(iter([i for i in same if saved[i].get("name") == title] + same), None)
-        if index is None:
-            odd = sorted(set(now[position]) ^ set(before[position if position in free else free[0]]))
+        if not (same := free.get(frozenset(now[position]))):
+            odd = sorted(set(now[position]) ^ set(before[position]))
             raise ValueError(f"group {position} and the saved one differ in the parameters {odd[:6]}")
-        free.remove(index)
+        title = group.get("name")
+        index = next((i for i in same if saved[i].get("name") == title), same[0])
+        same.remove(index)
         name_of = dict(zip(before[index], names[index], strict=True))
         sources = {name: name_of[label] for name, label in zip(own[position], now[position], strict=True)}
         renamed = group._renamed(saved[index]["state"], names[index], sources)

@@ -10,7 +10,13 @@ from typing import Any, NamedTuple
 import jax
 import optax
 
-_HOLDING = optax.MultiStepsState, optax.ApplyEvery, optax.LookaheadState, optax.ConditionallyMaskState
+_HOLDING = (
+    optax.MultiStepsState,
+    optax.ApplyEvery,
+    optax.LookaheadState,
+    optax.ConditionallyMaskState,
+    optax.contrib.SAMState,
+)
 
 
 class _Paired(NamedTuple):

@@ -99,8 +99,8 @@ class OptaxGroup(ParamGroup):
         operands = *params.values(), *(p.grad for p in params.values()), *state.values(), *extra.values()
         if functions := [name for name, value in extra.items() if callable(value)]:
             raise TypeError(
-                f"Optimizer.step: {functions[0]} is a function, and only tensors and numbers can be passed on. "
-                "Run this transform in a plain optax loop on model.partition()."
+                f"Optimizer.step: {functions[0]} is a function, and only tensors and numbers can be passed "
+                "on. Run this transform in a plain optax loop on model.partition()."
             )
         try:
             results = apply(_optax_step, *operands, layout=self._layout, keywords=tuple(extra))
@@ -136,7 +136,8 @@ class _Layout:
         self.state_dtypes = [jnp.dtype("uint32") if _is_key(leaf) else leaf.dtype for _, leaf in leaves]
         self.names: list[str] = []
         self.owners: dict[str, str] = {}
-        self.round_owner: dict[str, tuple[str, str]] = {}  # a name's text before and after its owner's
+        # For each name that has an owner, its text before and after the owner's.
+        self.round_owner: dict[str, tuple[str, str]] = {}
         self.scheduled: set[str] = set()
         exposed: dict[str, list[str]] = {}
         for path, _ in leaves:

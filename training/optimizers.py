@@ -59,9 +59,9 @@ class Optimizer(Stateful):
     def _start(self, params: Params, **defaults: Any) -> None:
         keep_by_default()  # an eager step makes new weights and moments each time
         self.defaults = defaults
-        given = self._listed(params)
+        given, taken = self._listed(params), set[int]()
         for group in given if given and isinstance(given[0], Mapping) else [{"params": given}]:
-            self.add_param_group(group)
+            self._add(group, taken)
         if not any(group["params"] for group in self.param_groups):
             raise self._no_parameters()
 
@@ -84,12 +84,16 @@ class Optimizer(Stateful):
 
     def add_param_group(self, group: Mapping[str, Any]) -> None:
         """Add `group["params"]`. The group's other keys replace the optimizer's settings for them."""
+        self._add(group, {id(p) for other in self.param_groups for p in other["params"]})
+
+    def _add(self, group: Mapping[str, Any], taken: set[int]) -> None:
+        """`taken` holds the ids of the other groups' parameters, and gains this one's."""
         me = type(self).__name__
         if not isinstance(group, Mapping) or "params" not in group:
             raise TypeError(f'{me}: a group is a dict such as {{"params": layer.parameters(), "lr": 0.01}}.')
         settings = dict(group)
         given = settings.pop("params")
-        params = self._named([given] if isinstance(given, vb.Tensor) else self._listed(given))
+        params = self._named([given] if isinstance(given, vb.Tensor) else self._listed(given), taken)
         made: ParamGroup
         if self._formula is not None:
             made = FormulaGroup(params, self._formula, self.defaults, settings)
@@ -98,11 +102,11 @@ class Optimizer(Stateful):
         else:
             raise ValueError(f'{me}: a group sets {list(settings)}, but can only have its own "transform".')
         self.param_groups.append(made)
+        taken.update(map(id, params.values()))
 
-    def _named(self, given: list[Any]) -> dict[str, vb.Tensor]:
+    def _named(self, given: list[Any], taken: set[int]) -> dict[str, vb.Tensor]:
         """Each tensor once, by its given name or else its position."""
         me, seen, params = type(self).__name__, set(), dict[str, vb.Tensor]()
-        taken = {id(p) for group in self.param_groups for p in group["params"]}
         for item in given:
             name, p = item if isinstance(item, tuple) and len(item) == 2 else (str(len(params)), item)
             if not isinstance(name, str) or not isinstance(p, vb.Tensor) or p.dtype not in FLOATS:

@@ -46,7 +46,13 @@ def predict(model: vb.Module, *inputs: Any, batch_size: int = 256) -> Any:
         if len(results) == 1:
             return results[0]
         by_rows = set(lengths[0]) == {samples[0]}
-        wider = functools.cache(lambda: _shapes_with_another_row(model, first) if by_rows else None)
+        known = _probes(weakref.ref(model), tuple(x.shape for x in tensors_in((first, results[0]))))
+
+        def wider() -> list[Shape] | None:
+            if by_rows and not known:
+                known.append(_shapes_with_another_row(model, first))
+            return known[0] if by_rows else None
+
         return _joined(results, samples, lengths, wider)
 
 
@@ -90,7 +96,7 @@ def _shapes_with_another_row(model: vb.Module, inputs: Any) -> list[Shape] | Non
     def shapes(model: vb.Module, inputs: Any) -> list[Shape]:
         leaves: list[Any] = []
         structure = nests.flatten(inputs, leaves)
-        grown = (vb.cat([x, x[:1]]) if getattr(x, "shape", ()) else x for x in leaves)
+        grown = (vb.concat([x, x[:1]]) if getattr(x, "shape", ()) else x for x in leaves)
         return [getattr(x, "shape", ()) for x in leaves_of(model(*nests.unflatten(structure, grown)))]
 
     try:
@@ -132,6 +138,12 @@ def _grown_axes(shapes: Sequence[Shape], wider: Shape, rows: int) -> list[int]:
     """The axes that alone grew, and in proportion, when the first batch was given another row."""
     axes = (axis for axis in range(len(wider)) if fit_along([*shapes, wider], axis))
     return [axis for axis in axes if shapes[0][axis] and wider[axis] * rows == shapes[0][axis] * (rows + 1)]
+
+
+@functools.lru_cache(maxsize=64)
+def _probes(_model: object, _shapes: tuple[Shape, ...]) -> list[list[Shape] | None]:
+    """A place for the result of `_shapes_with_another_row`, which costs a trace."""
+    return []
 
 
 @functools.lru_cache(maxsize=8)  # as for the step of `evaluate`

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 import vbtensor as vb
@@ -56,7 +57,8 @@ class Recipe:
     def note_first_step(self, batch: Any, position: Any, loss: str) -> None:
         leaves: list[Any] = []
         self.first = {"loss": loss, "nesting": skeleton(nests.flatten(batch, leaves))}
-        if len(tensors_in(leaves)) == len(leaves):
+        # A dry run has this host's part of a batch, where the step has all.
+        if len(tensors_in(leaves)) == len(leaves) and jax.process_count() == 1:
             self.first["forms"] = [(x.shape, str(x.dtype).removeprefix("torch.")) for x in leaves]
         if fingerprints.is_made_by_code(self._data):
             self._batch, self.first["position"] = batch, position
@@ -105,7 +107,7 @@ class Recipe:
 
 def _described(model: vb.Module, loss: Score, batch: Any) -> str | None:
     """None if the made-up batch will not do. Loading then tells whether it is the model that differs."""
-    with contextlib.suppress(ValueError, TypeError, AttributeError):
+    with contextlib.suppress(Exception):
         prediction = model(*batch[:-1])
         try:
             return fingerprints.of_loss(score_batch(loss, (), prediction, batch), prediction)

@@ -82,7 +82,7 @@ class RunFile:
 
     def save(self, last: Mapping[str, vb.Tensor] | None = None) -> None:
         always, more = self._objects()
-        save(self.path, **always, **more, **self.callbacks.objects(), last=last)
+        save(self.path, **always, **more, **self.callbacks.objects(), **({"last": last} if last else {}))
         self.steps, self.best_epochs = self.progress.steps, self.callbacks.best_epochs() if last else ()
 
     def resume(self) -> None:

@@ -114,7 +114,18 @@ def score_batch(loss: Score, metrics: StepMetrics, prediction: Any, batch: Seque
             needed.append(position)
         wanted.append(position)
     ignored = tuple(term.ignore_index for term in terms if term.ignore_index is not None)
-    outputs = Outputs(prediction, target, tuple(wanted), tuple(needed), ignored) if wanted else None
+    # A copy of the target is the step's own: the caller cannot reuse it, and it covers every host.
+    outputs = (
+        Outputs(
+            prediction,
+            each_tensor(lambda x: x.clone().detach(), target),
+            tuple(wanted),
+            tuple(needed),
+            ignored,
+        )
+        if wanted
+        else None
+    )
     return Scored(
         value, _table(rows, vb.float64 if value.dtype == vb.float64 else vb.float32), outputs, terms
     )
@@ -201,7 +212,7 @@ def _slopes(value: vb.Tensor, terms: Sequence[Term]) -> list[vb.Tensor]:
 
 def _slopes_when_doubled(score: Score, prediction: Any, target: Any, count: int) -> list[vb.Tensor]:
     """`_slopes` for the batch twice over, or NaN. XLA drops all of that but the scales."""
-    doubled = each_tensor(lambda x: vb.cat([x, x]).detach() if x.ndim else x, (prediction, target))
+    doubled = each_tensor(lambda x: vb.concat([x, x]).detach() if x.ndim else x, (prediction, target))
     with vb.rng(0):
         if len(_tried(score, *doubled)[1]) == count:
             return _slopes(*_tallied(score, *doubled))
