@@ -47,7 +47,9 @@ def _clip_grad_norm(max_norm: jax.Array, *gradients: jax.Array, order: float) ->
     unit, scaled = _scaled_norm(wide, order)
     factor = max_norm / (scaled + 1e-6 * unit)
     within = factor * unit >= 1
-    clipped = (jnp.where(within, w, w * unit * factor) for w in wide)
+    # In two steps, since their product may be too small for a float.
+    first, second = jnp.where(within, 1, unit), jnp.where(within, 1, factor)
+    clipped = (w * first * second for w in wide)
     return scaled / unit, *(w.astype(g.dtype) for w, g in zip(clipped, gradients, strict=True))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -81,6 +82,8 @@ def by_place(optimizer: Optimizer, state: Any, objects: Mapping[str, Any], state
     if "places" in state:
         modules = tuple(f"{keyword}." for keyword, value in objects.items() if isinstance(value, vb.Module))
         before = [[p if p and p.startswith(modules) else None for p in group] for group in state["places"]]
+        if not modules and (found := _by_value(optimizer, state["places"], states)):
+            before, now = state["places"], found
     elif "names" not in state and len(own) == len(state["param_groups"]):
         before = _as_in_saved_models(now, objects, states)
         if before == now:
@@ -94,6 +97,22 @@ def by_place(optimizer: Optimizer, state: Any, objects: Mapping[str, Any], state
     else:
         return state
     return {**state, "param_groups": matched(optimizer.param_groups, state, (before, now)), "names": own}
+
+
+def _by_value(optimizer: Optimizer, places: Labels, states: Mapping[str, Any]) -> list[list[str | None]]:
+    """Where the model was loaded by an earlier call, its values tell the places. Empty if they do not."""
+
+    def key(x: vb.Tensor) -> object:
+        return x.shape, hash(x.numpy().tobytes())
+
+    homes: dict[object, list[str]] = {}
+    for place in filter(None, itertools.chain(*places)):
+        keyword, _, name = place.partition(".")
+        if isinstance(value := states.get(keyword, {}).get(name), vb.Tensor):
+            homes.setdefault(key(value), []).append(place)
+    found = [[homes.pop(key(p), []) for p in group["params"]] for group in optimizer.param_groups]
+    certain = all(len(home) == 1 for home in itertools.chain(*found))
+    return [[home[0] for home in group] for group in found] if certain else []
 
 
 def _as_in_saved_models(

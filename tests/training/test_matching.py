@@ -55,11 +55,16 @@ def test_named_state_is_matched_by_name(make, size):
     assert next_step(other, loaded) == next_step(model, optimizer)
 
 
+@pytest.mark.parametrize("together", [True, False])
 @pytest.mark.parametrize("make", NAMED + UNNAMED)
-def test_a_checkpoint_matches_state_by_its_place_in_the_model(make, tmp_path):
+def test_a_checkpoint_matches_state_by_its_place_in_the_model(make, together, tmp_path):
     (model, optimizer), other = trained(make), Pair("ba")
     training.save(tmp_path / "run", optimizer=optimizer, model=model)
-    training.load(tmp_path / "run", optimizer=(loaded := make(other)), model=other)
+    if not together:
+        training.load(tmp_path / "run", model=other)
+    training.load(
+        tmp_path / "run", optimizer=(loaded := make(other)), **({"model": other} if together else {})
+    )
     assert next_step(other, loaded) == next_step(model, optimizer)
 
 

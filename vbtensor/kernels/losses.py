@@ -20,7 +20,7 @@ def _reduce(losses: Array, reduction: str, count: Any = None) -> Array:
 def _reduce_scaled(scaled: Callable[[Any], Array], reduction: str, count: Any = None) -> Array:
     """`scaled(unit)` is the losses times unit squared. A mean over nothing is 0.
 
-    A loss or the sum can overflow where the mean would not. Only then is the unit not 1.
+    A loss or the sum can overflow where the mean would not, so the mean is also taken in a small unit.
     """
     losses = scaled(1)
     if reduction == "none":
@@ -28,9 +28,19 @@ def _reduce_scaled(scaled: Callable[[Any], Array], reduction: str, count: Any = 
     if reduction == "sum":
         return losses.sum()
     count = jnp.asarray(losses.size if count is None else count, losses.dtype)
-    unit = jnp.where(jnp.isfinite(losses.sum()), 1, 2.0**-20).astype(losses.dtype)
-    mean = scaled(unit).sum() / jnp.where(count == 0, 1, count)
-    return mean * jnp.where(unit == 1, 1, 2.0**40).astype(losses.dtype)
+    count = jnp.where(count == 0, 1, count)
+    return _first_finite(losses.sum() / count, scaled(2.0**-20).sum() / count * 2.0**40)
+
+
+@jax.custom_jvp
+def _first_finite(plain: Array, rescaled: Array) -> Array:
+    return jnp.where(jnp.isfinite(plain), plain, rescaled)
+
+
+@_first_finite.defjvp
+def _first_finite_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """The plain form's derivative holds no sum of losses, so it serves for both."""
+    return _first_finite(*primals), tangents[0]
 
 
 def _weighted(weights: Array, logs: Array) -> Array:
