@@ -4,6 +4,7 @@ import math
 
 import vbtensor as vb
 from vbtensor.core.dispatch import apply
+from vbtensor.core.keywords import pytorch_keywords
 from vbtensor.kernels import norm
 from vbtensor.ops.arguments import as_array, cast, working_in
 
@@ -19,6 +20,7 @@ class BatchNorm(vb.Module):
     running_var: vb.Tensor
     _accumulators = "running_mean", "running_var"
 
+    @pytorch_keywords("track_running_stats", "device", "dtype")
     def __init__(
         self, num_features: int, eps: float = 1e-5, momentum: float = 0.1, affine: bool = True
     ) -> None:

@@ -1,6 +1,7 @@
 """Norms that treat each sample alone, and so act the same in training and evaluation."""
 
 import vbtensor as vb
+from vbtensor.core.keywords import pytorch_keywords
 from vbtensor.kernels import layer_norm as kernels
 from vbtensor.ops.arguments import Shape, as_array, as_shape
 from vbtensor.ops.layer_norm import apply_norm, checked_eps
@@ -12,6 +13,7 @@ class LayerNorm(vb.Module):
     `weight` starts at 1 and `bias` at 0.
     """
 
+    @pytorch_keywords("device", "dtype")
     def __init__(
         self, normalized_shape: Shape, eps: float = 1e-5, elementwise_affine: bool = True, bias: bool = True
     ) -> None:
@@ -31,6 +33,7 @@ class RMSNorm(vb.Module):
     `weight` starts at 1. `eps` defaults to the machine epsilon of float32, or of float64 in that dtype.
     """
 
+    @pytorch_keywords("device", "dtype")
     def __init__(
         self, normalized_shape: Shape, eps: float | None = None, elementwise_affine: bool = True
     ) -> None:
@@ -50,6 +53,7 @@ class GroupNorm(vb.Module):
     Each channel then has its own `weight`, which starts at 1, and `bias`, which starts at 0.
     """
 
+    @pytorch_keywords("device", "dtype")
     def __init__(self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True) -> None:
         super().__init__()
         self.num_groups, self.num_channels = as_shape("GroupNorm", (num_groups, num_channels), 1)

@@ -9,6 +9,7 @@ import vbtensor as vb
 from vbtensor.core.dispatch import apply
 from vbtensor.core.dtypes import DType
 from vbtensor.core.faults import Range
+from vbtensor.core.keywords import pytorch_keywords
 from vbtensor.kernels import recurrent as kernels
 from vbtensor.ops.arguments import as_array, as_int, as_shape, cast, checked_indices, layer_dtype, working_in
 
@@ -23,6 +24,7 @@ class Cell(vb.Module):
     _gate_count: ClassVar[int]
     _state_names: ClassVar[str]
 
+    @pytorch_keywords("device", "dtype")
     def __init__(self, input_size: int, hidden_size: int, bias: bool = True) -> None:
         super().__init__()
         self.input_size, self.hidden_size = as_shape(type(self).__name__, (input_size, hidden_size), 1)
@@ -97,6 +99,7 @@ class Recurrent(vb.Module):
 
     _cell: ClassVar[type[Cell]]
 
+    @pytorch_keywords("proj_size", "device", "dtype")
     def __init__(
         self,
         input_size: int,

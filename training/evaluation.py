@@ -11,6 +11,7 @@ import numpy as np
 
 import vbtensor as vb
 
+from .datasets.images import require_labels
 from .loader import DataLoader
 from .means import Means
 from .metrics import Score
@@ -27,6 +28,7 @@ def evaluate(
     """
     metrics = checked_metrics("evaluate", loss, metrics)
     check_arguments("evaluate", model, data)
+    require_labels("evaluate", data)
     step = _scoring_step(weakref.ref(model), loss, tuple(metrics.values()))
     means = Means(metrics, length_of(data))
     random_state = vb.get_rng_state()  # how often a run is validated must not change what it learns

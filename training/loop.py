@@ -19,6 +19,7 @@ from . import fingerprints
 from .atomic import prepare_target
 from .callbacks import Callback, Callbacks
 from .clipping import clip_grad_norm_
+from .datasets.images import require_labels
 from .early_stopping import weights_of
 from .evaluation import batches_of, check_arguments, evaluate, length_of, mode
 from .history import History
@@ -74,6 +75,7 @@ def fit(
         FloatingPointError: The loss or the weights stopped being finite. The checkpoint is the last good one.
     """
     check_arguments("fit", model, data)
+    require_labels("fit", data, validation)
     if validation is not None:
         check_arguments("fit", model, validation)
     if not isinstance(optimizer, Optimizer):

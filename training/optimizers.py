@@ -15,6 +15,7 @@ from vbtensor.compiler.allocator import keep_by_default
 from vbtensor.core import faults
 from vbtensor.core.context import context
 from vbtensor.core.dtypes import FLOATS
+from vbtensor.core.keywords import pytorch_keywords
 from vbtensor.core.stateful import Stateful, followers
 from vbtensor.core.variable import write_together
 from vbtensor.kernels.adamw import adamw, adamw_in_place
@@ -273,6 +274,7 @@ class AdamW(Optimizer):
 
     _formula = Formula("AdamW", _adamw, _moments, partial(_native_adam, True))
 
+    @pytorch_keywords("foreach", "fused", "maximize", "differentiable", "capturable", "amsgrad")
     def __init__(
         self,
         params: Params,
@@ -289,6 +291,9 @@ class Adam(Optimizer):
 
     _formula = Formula("Adam", _adam, _moments, partial(_native_adam, False))
 
+    @pytorch_keywords(
+        "foreach", "fused", "maximize", "differentiable", "capturable", "amsgrad", "decoupled_weight_decay"
+    )
     def __init__(
         self,
         params: Params,
@@ -309,6 +314,7 @@ class SGD(Optimizer):
 
     _formula = Formula("SGD", _sgd, _velocity)
 
+    @pytorch_keywords("foreach", "fused", "maximize", "differentiable")
     def __init__(
         self,
         params: Params,

@@ -18,6 +18,8 @@ IMAGES = np.random.default_rng(0).normal(size=(2, 4, 4, 2)).astype(np.float32)
         ("Flatten(start_dim=0, end_dim=2)", "Flatten(0, 2)"),
         ("Linear(2, 3, device=None, dtype=vb.float32)", "Linear(2, 3)"),
         ("Conv2D(2, 3, 3, padding_mode='zeros')", "Conv2D(2, 3, 3)"),
+        ("BatchNorm(2, track_running_stats=True)", "BatchNorm(2)"),
+        ("LayerNorm(2, device=None)", "LayerNorm(2)"),
         ("MaxPool2D(2, dilation=1, ceil_mode=False)", "MaxPool2D(2)"),
     ],
 )
@@ -43,6 +45,8 @@ def test_a_loader_takes_pytorchs_keywords_for_speed():
         ("Embedding(2, 3, max_norm=1)", "no_grad"),
         ("MultiheadAttention(2, 1, kdim=3)", "Linear layers"),
         ("Flatten(start_axis=1, start_dim=2)", "only one of"),
+        ("LSTM(2, 3, proj_size=1)", "vb.scan"),
+        ("AdamW([vb.Parameter(1.0)], fused=True, maximize=True)", "-objective"),
         ("Dropout([0.1, 0.2])", "one number"),
         ("DataLoader([1], sampler=[0])", "shuffle=True"),
     ],
@@ -50,3 +54,8 @@ def test_a_loader_takes_pytorchs_keywords_for_speed():
 def test_any_other_says_what_to_write(code, advice):
     with pytest.raises(TypeError, match=f"^{code.partition('(')[0]}: .*{advice}"):
         eval(code, NAMES)
+
+
+def test_the_advice_for_dim_names_what_else_differs():
+    with pytest.raises(TypeError, match=r"axis= instead of dim=.*ddof=1"):
+        vb.ones(2, 2).std(dim=1)

@@ -43,6 +43,10 @@ _PYTORCH_KEYWORDS = {
     "a_max": "high=",
     "constant_values": "value=",
 }
+_ALSO_DIFFERS = {
+    **dict.fromkeys(["std", "var"], " PyTorch's default is ddof=1, and the default here is 0."),
+    **dict.fromkeys(["max", "min", "sort"], " It gives only values; see argmax, argmin and argsort."),
+}
 
 
 def numpy_keywords(function: Callable[P, R]) -> Callable[P, R]:
@@ -54,6 +58,7 @@ def numpy_keywords(function: Callable[P, R]) -> Callable[P, R]:
             if keyword in _PYTORCH_KEYWORDS:
                 raise TypeError(
                     f"{function.__name__}: write {_PYTORCH_KEYWORDS[keyword]} instead of {keyword}=."
+                    + _ALSO_DIFFERS.get(function.__name__, "")
                 )
         return function(*args, **kwargs)
 

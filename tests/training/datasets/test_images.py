@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from vbtensor import layers, training
 from vbtensor.training import DataLoader
 from vbtensor.training.datasets import image_folder, read_image
-from vbtensor.training.datasets.images import require_labels
 
 
 def put(path, colour="red", size=(12, 8), mode="RGB", **options):
@@ -187,10 +187,12 @@ def test_folders_that_cannot_be_trained_on_are_named(tmp_path):
     for name in "a/ant", "a/bee", "b/bee":
         put(tmp_path / name / "a.png")
     whole, part, bare = (DataLoader(image_folder(tmp_path / name)) for name in ("a", "b", "b/bee"))
+    model = layers.Linear(3, 2)
+    run = model, training.SGD(model.parameters()), layers.cross_entropy
     with pytest.raises(ValueError, match="mean different classes"):
-        require_labels("fit", whole, part)
+        training.fit(*run, whole, validation=part)
     with pytest.raises(ValueError, match="have no labels"):
-        require_labels("fit", bare, None)
+        training.fit(*run, bare)
 
 
 def grey_tiff(path, bits, data, photometric=1, sample_format=1):
