@@ -1,7 +1,6 @@
 """Losses, with PyTorch's names and defaults. `reduction` is "mean", "sum" or "none".
 
-A loss is computed in its prediction's dtype (under `vb.autocast`, in at least float32), and a mean over
-nothing is 0.
+A loss has its prediction's dtype (under `vb.autocast`, at least float32), and a mean over nothing is 0.
 """
 
 import math
@@ -15,7 +14,7 @@ from vbtensor.core.dtypes import FLOATS, INTEGERS
 from vbtensor.core.faults import Range
 from vbtensor.core.tally import note
 from vbtensor.kernels import losses as kernels
-from vbtensor.ops.arguments import as_array, as_int, cast, checked_indices, require_broadcast
+from vbtensor.ops.arguments import as_array, as_int, cast, checked_indices, require_broadcast, working_in
 
 
 def _prediction(name: str, value: vb.TensorLike, reduction: str, *more_reductions: str) -> Any:
@@ -39,8 +38,9 @@ def _pointwise(
             f"{kernel.__name__}: the prediction is {input.shape} and the target is {shape}. "
             "They must be equal, since broadcasting would compare the wrong pairs. Reshape one of them."
         )
-    operands = (cast(x, input.dtype) for x in (target, *others))
-    loss: vb.Tensor = apply(kernel, input, *operands, reduction=reduction, **options)
+    operands = [*working_in(input.dtype, input, as_array(target, [input]))]
+    operands += [cast(x, operands[0].dtype) for x in others]
+    loss: vb.Tensor = cast(apply(kernel, *operands, reduction=reduction, **options), input.dtype)
     by_row = kernel is kernels.soft_cross_entropy
     count = math.prod(shape[:1] if reduction == "batchmean" else shape[:-1] if by_row else shape)
     return _noted(loss, reduction, lambda: count, input, target, class_weights=others[0] if by_row else None)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
 import vbtensor as vb
+from vbtensor.core import commit
 
 from . import checkpoint_file
 from .matching import by_place, places_of
@@ -34,14 +35,15 @@ def save(path: str | os.PathLike[str], /, **contents: Any) -> None:
     _check_path("save", path)
     if not contents:
         raise TypeError("save: nothing to save. Name each thing, as in save(path, model=model).")
-    objects = {name: value.state_dict() for name, value in contents.items() if isinstance(value, Stateful)}
+    with commit.Uninterrupted():  # all of one step, even while another thread trains
+        objects = {name: x.state_dict() for name, x in contents.items() if isinstance(x, Stateful)}
+        random = {"vbtensor.random": vb.get_rng_state()}
     if reserved := sorted(objects.keys() & {"restore_random", "max_bytes"}):
         raise TypeError(f"save: {reserved[0]} is an option of load. Save the object under another keyword.")
     for name, value in contents.items():
         if isinstance(value, Optimizer):
             objects[name] = {**objects[name], "places": places_of(value, contents)}
     values = {name: value for name, value in contents.items() if name not in objects}
-    random = {"vbtensor.random": vb.get_rng_state()}
     checkpoint_file.write(path, {"objects": objects, "values": values, "global": random})
 
 
@@ -73,7 +75,8 @@ def load(
     if restore_random is None:
         whole = objects.keys() == sections["objects"].keys()
         restore_random = whole and not all(isinstance(target, vb.Module) for target in objects.values())
-    restore(path, sections, objects, restore_random)
+    with commit.Uninterrupted():
+        restore(path, sections, objects, restore_random)
     return sections["values"]
 
 

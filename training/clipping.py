@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 import vbtensor as vb
 from vbtensor.core.dispatch import apply
+from vbtensor.core.variable import write_together
 
 
 @vb.no_grad
@@ -37,8 +38,7 @@ def clip_grad_norm_(
     if not gradients:
         return vb.tensor(0.0)
     results: tuple[vb.Tensor, ...] = apply(_clip_grad_norm, max_norm, *gradients, order=float(norm_type))
-    for gradient, clipped in zip(gradients, results[1:], strict=True):
-        gradient._write(clipped._read())
+    write_together(zip(gradients, (clipped._read() for clipped in results[1:]), strict=True))
     return results[0]
 
 

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 import vbtensor as vb
+from vbtensor.ops.random import random_state_kept
 
 from .datasets.images import require_labels
 from .loader import DataLoader
@@ -31,15 +32,12 @@ def evaluate(
     require_labels("evaluate", data)
     step = _scoring_step(weakref.ref(model), loss, tuple(metrics.values()))
     means = Means(metrics, length_of(data))
-    random_state = vb.get_rng_state()  # how often a run is validated must not change what it learns
-    try:
-        with mode(model, training=False), vb.no_grad(), batches_of(data) as batches:
-            for batch in batches:
-                check_batch("evaluate", batch)
-                means.add(*step(model, batch))
-            scores = means.final()
-    finally:
-        vb.set_rng_state(random_state)
+    # How often a run is validated must not change what it learns.
+    with random_state_kept(), mode(model, training=False), vb.no_grad(), batches_of(data) as batches:
+        for batch in batches:
+            check_batch("evaluate", batch)
+            means.add(*step(model, batch))
+        scores = means.final()
     if not means.samples:
         raise ValueError("evaluate: the data is empty, so there is nothing to average.")
     return scores

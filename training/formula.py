@@ -43,17 +43,61 @@ def unpack(pack: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
 
 
 def optimizer_step(
-    rate: jax.Array, steps: jax.Array, *arrays: jax.Array, in_place: bool, **group: Any
+    rate: jax.Array,
+    steps: jax.Array,
+    fault: jax.Array | None,
+    *arrays: jax.Array,
+    compiled: bool,
+    **group: Any,
 ) -> tuple[jax.Array, ...]:
     """`arrays` holds the packs, then each active parameter with its gradient and any state of its own.
 
-    The results are the new steps, then the same without the gradients.
+    The results are the new steps, then the same without the gradients. After a `fault` they are the old ones.
     """
-    steps = steps + np.isin(np.arange(len(steps)), (*group["active"], len(steps) - 1)).astype(np.int32)
-    filled = (array for array in arrays if array.size)
-    natively = in_place and group["formula"].in_place and native.has("adamw", rate, *filled)
-    update = _in_place.bind if natively else _by_formula
-    return steps, *update(rate, steps.astype(rate.dtype), *arrays, **group)
+    off, counts = jnp.asarray(fault is not None and fault[0] != 0), _counted(steps, group["active"])
+    update = _in_place.bind if compiled and _has_native(rate, arrays, group["formula"]) else _unless_off
+    results = update(rate, counts.astype(rate.dtype), off.astype(rate.dtype), *arrays, **group)
+    return jnp.where(off, steps, counts), *results
+
+
+def trial_step(rate: jax.Array, steps: jax.Array, *arrays: jax.Array, **group: Any) -> jax.Array:
+    """Whether the step would spoil each active parameter, and last any state, with a NaN or an infinity.
+
+    Working the step out twice costs less than holding the new state beside the old until it has been checked.
+    """
+    trial = _trial.bind if _has_native(rate, arrays, group["formula"]) else _spoiled
+    return trial(rate, _counted(steps, group["active"]).astype(rate.dtype), *arrays, **group)[0]
+
+
+def _counted(steps: jax.Array, active: tuple[int, ...]) -> jax.Array:
+    return steps + np.isin(np.arange(len(steps)), (*active, len(steps) - 1)).astype(np.int32)
+
+
+def _has_native(rate: jax.Array, arrays: Sequence[jax.Array], formula: Formula) -> bool:
+    return formula.in_place is not None and native.has("adamw", rate, *(x for x in arrays if x.size))
+
+
+def _before(arrays: Sequence[jax.Array], group: Mapping[str, Any]) -> list[list[jax.Array]]:
+    """The packs, then each active parameter with its own state: the layout of a step's results."""
+    given = _by_parameter(arrays, group["active"], dict(group["packed"]), group["slots"])
+    return [list(arrays[: group["slots"]]), *([p, *state] for p, _, *state in given.values())]
+
+
+def _unless_off(
+    rate: jax.Array, counts: jax.Array, off: jax.Array, *arrays: jax.Array, **group: Any
+) -> list[jax.Array]:
+    pairs = zip(
+        itertools.chain(*_before(arrays, group)), _by_formula(rate, counts, *arrays, **group), strict=True
+    )
+    return [jnp.where(off != 0, old, new) for old, new in pairs]
+
+
+def _spoiled(rate: jax.Array, counts: jax.Array, *arrays: jax.Array, **group: Any) -> list[jax.Array]:
+    # Without the barrier XLA would keep these results for the real step.
+    results = iter(_by_formula(rate, counts, *jax.lax.optimization_barrier(arrays), **group))
+    state, *params = ([~jnp.isfinite(next(results)).all() for _ in part] for part in _before(arrays, group))
+    state += [flag for flags in params for flag in flags[1:]]
+    return [jnp.stack([*(flags[0] for flags in params), jnp.array(state, bool).any()])]
 
 
 def _by_parameter(
@@ -104,6 +148,7 @@ def _by_formula(
 def _natively(
     rate: jax.Array,
     counts: jax.Array,
+    off: jax.Array | None,
     *arrays: jax.Array,
     formula: Formula,
     active: tuple[int, ...],
@@ -118,8 +163,15 @@ def _natively(
     if formula.in_place is None or not fits or any(pack.shape != (end,) for pack in packs):
         return None
     return formula.in_place(
-        rate, counts, packs, given, dict(zip(shapes, starts, strict=True)), **dict(options)
+        rate, counts, off, packs, given, dict(zip(shapes, starts, strict=True)), **dict(options)
     )
 
 
-_in_place = define("optimizer_step", _by_formula, _by_formula, multiple_results=True, native=_natively)
+_in_place = define("optimizer_step", _unless_off, _unless_off, multiple_results=True, native=_natively)
+_trial = define(
+    "trial_step",
+    _spoiled,
+    _spoiled,
+    multiple_results=True,
+    native=lambda rate, counts, *arrays, **group: _natively(rate, counts, None, *arrays, **group),
+)

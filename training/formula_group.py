@@ -15,8 +15,8 @@ import vbtensor as vb
 from vbtensor.core.context import context
 from vbtensor.core.dispatch import apply
 
-from .formula import Formula, optimizer_step, unpack
-from .param_groups import Members, ParamGroup, Writes, beside, working_dtype
+from .formula import Formula, optimizer_step, trial_step, unpack
+from .param_groups import Members, ParamGroup, Trial, Writes, beside, working_dtype
 
 # Handing XLA an array and taking one back costs more than updating a few thousand numbers. So parameters
 # up to this size keep each kind of state in one flat tensor, a pack. State is still saved by parameter.
@@ -208,28 +208,41 @@ class FormulaGroup(ParamGroup):
     def _update(self, extra: Mapping[str, Any]) -> Writes:
         if extra:
             raise TypeError(f"{self._formula.name}.step takes no arguments, got {list(extra)}.")
+        capture, (written, operands, options) = context.capture, self._operands()
+        fault = None if capture is None else capture.fault
+        compiled = capture is not None  # such a step needs the old values no more
+        results = apply(optimizer_step, *operands[:2], fault, *operands[2:], compiled=compiled, **options)
+        if capture is not None:
+            capture.heed((old._read(), new._read()) for old, new in zip(written, results, strict=True))
+        return list(zip(written, results, strict=True))
+
+    def _trial(self) -> Trial:
+        written, operands, options = self._operands()
+        params = [p for p in self._members.params.values() if p.grad is not None]
+        return Trial(written, params, apply(trial_step, *operands, **options))
+
+    def _operands(self) -> tuple[list[vb.Tensor], list[Any], dict[str, Any]]:
+        """The tensors that a step writes, and the operands and options of `trial_step`."""
         params, state, options = self._members.params, self._members.state, dict(self._options)
         active = {i: name for i, (name, p) in enumerate(params.items()) if p.grad is not None}
         slots, packed = self._formula.slots(options), set(self._packed)
-        own = {
-            name: [] if name in packed else [state[f"{s}.{name}"] for s in slots] for name in active.values()
-        }
-        shared = [state["steps"], *(state[slot] for slot in slots)]
-        results = apply(
-            optimizer_step,
-            self._current_rate(),
-            *shared,
-            *(tensor for name, held in own.items() for tensor in (params[name], params[name].grad, *held)),
-            formula=self._formula,
-            active=tuple(active),
-            packed=tuple((i, p.shape) for i, (name, p) in enumerate(params.items()) if name in packed),
-            slots=len(slots),
-            # A compiled step needs the old values no more, unless a check on the device may yet call it off.
-            in_place=context.capture is not None and context.capture.fault is None,
-            options=tuple((key, options[key]) for key in self._known),
+        written = [state["steps"], *(state[slot] for slot in slots)]
+        operands: list[Any] = [self._current_rate(), *written]
+        for name in active.values():
+            own = [] if name in packed else [state[f"{slot}.{name}"] for slot in slots]
+            written += params[name], *own
+            operands += params[name], params[name].grad, *own
+        return (
+            written,
+            operands,
+            {
+                "formula": self._formula,
+                "active": tuple(active),
+                "packed": tuple((i, p.shape) for i, (name, p) in enumerate(params.items()) if name in packed),
+                "slots": len(slots),
+                "options": tuple((key, options[key]) for key in self._known),
+            },
         )
-        written = [*shared, *(tensor for name, held in own.items() for tensor in (params[name], *held))]
-        return list(zip(written, results, strict=True))
 
 
 def _scheduled_rate(steps: jax.Array, *, schedule: Callable[[Any], Any], dtype: Any) -> jax.Array:

@@ -1,5 +1,6 @@
 """`fit`: the usual training loop, compiled, with checkpoints."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -20,6 +21,7 @@ from .atomic import prepare_target
 from .callbacks import Callback, Callbacks
 from .clipping import clip_grad_norm_
 from .datasets.images import require_labels
+from .divergence import Diverged, step_if_finite
 from .early_stopping import weights_of
 from .evaluation import batches_of, check_arguments, evaluate, length_of, mode
 from .history import History
@@ -72,7 +74,7 @@ def fit(
 
     Raises:
         ValueError: `checkpoint` holds a run with other data or settings. Nothing has changed.
-        FloatingPointError: The loss or the weights stopped being finite. The checkpoint is the last good one.
+        FloatingPointError: A step would have left something that is not finite. The model is as before it.
     """
     check_arguments("fit", model, data)
     require_labels("fit", data, validation)
@@ -123,6 +125,8 @@ def fit(
         except KeyboardInterrupt:
             run.save_on_interrupt()
             raise
+        except Diverged as cause:
+            raise run.divergence(cause) from None
     run.keep_best_weights()
     return state.history
 
@@ -141,7 +145,7 @@ def _training_step(
             scored.loss.backward()
             if max_norm is not None:
                 clip_grad_norm_([p for group in optimizer.param_groups for p in group["params"]], max_norm)
-            optimizer.step()
+            step_if_finite(model, optimizer, scored.loss)
             optimizer.zero_grad()
             return scored.parts, scored.outputs, description
 
@@ -173,7 +177,7 @@ class _Run:
         with tqdm(desc=title, total=total, initial=state.means.batches, unit="step", disable=hidden) as bar:
             shown = not bar.disable
             self._train(data, bar, started)
-            self._require_finite()
+            self._wait()
             if not state.means.samples:
                 raise ValueError(f"fit: the data gave no samples in {title}.")
             scores = state.means.final() | {f"val_{name}": value for name, value in self.validate().items()}
@@ -214,13 +218,17 @@ class _Run:
 
     def save(self) -> None:
         if self.file is not None:
-            self._require_finite()
+            self._wait()
+            for name, parameter in self.model.named_parameters():  # a callback may have written to one
+                if not np.isfinite(parameter.numpy()).all():
+                    raise FloatingPointError(f"fit: {name} is not finite. {self._what_is_saved()}")
             self.file.save()
 
     def save_on_interrupt(self) -> None:
         if self.file is not None:
             if not self.ctrl_c.cut_short and self.state.steps:
-                self.save()
+                with contextlib.suppress(Diverged):  # the last checkpoint stays
+                    self.save()
             print(f"fit: interrupted. {self._what_is_saved()}", file=sys.stderr)
 
     def resume(self, epochs: int) -> None:
@@ -244,19 +252,19 @@ class _Run:
         if self.file is not None and self.file.best_epochs != self.callbacks.best_epochs():
             self.file.save(last)
 
-    def _require_finite(self) -> None:
-        """The last step can spoil the weights while its own loss is still finite."""
+    def _wait(self) -> None:
         means = self.state.means
         means.wait()
-        spoiled = (name for name, p in self.model.named_parameters() if not np.isfinite(p.numpy()).all())
-        if means.diverged:
-            problem = f"the loss became {means.diverged[1]} at batch {means.diverged[0]}"
-        elif (name := next(spoiled, None)) is not None:
-            problem = f"{name} is not finite after batch {means.batches}"
-        else:
-            return
-        raise FloatingPointError(
-            f"fit: {problem} of epoch {self.state.epoch}. Check the data for NaN, lower the learning rate or "
+        if means.diverged:  # where no step was compiled
+            raise Diverged(f"the loss became {means.diverged[1]}")
+
+    def divergence(self, cause: Diverged) -> FloatingPointError:
+        means = self.state.means
+        means.wait()
+        assert means.diverged  # a step that is called off gives NaN
+        return FloatingPointError(
+            f"fit: {cause} at batch {means.diverged[0]} of epoch {self.state.epoch}, so the model and the "
+            "optimizer are as they were before that step. Check the data for NaN, lower the learning rate or "
             f"pass max_grad_norm; vb.detect_anomaly() finds the op. {self._what_is_saved()}"
         )
 

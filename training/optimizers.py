@@ -12,14 +12,16 @@ import jax.numpy as jnp
 
 import vbtensor as vb
 from vbtensor.compiler.allocator import keep_by_default
-from vbtensor.core import faults
+from vbtensor.core import commit, faults
 from vbtensor.core.context import context
 from vbtensor.core.dtypes import FLOATS
 from vbtensor.core.keywords import pytorch_keywords
 from vbtensor.core.stateful import Stateful, followers
 from vbtensor.core.variable import write_together
+from vbtensor.core.views import READ_ONLY
 from vbtensor.kernels.adamw import adamw, adamw_in_place
 from vbtensor.module import clear_grad
+from vbtensor.ops.arguments import sealed
 
 from .formula import Formula
 from .formula_group import FormulaGroup
@@ -174,7 +176,10 @@ class Optimizer(Stateful):
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of each group's settings and state. Schedules and transforms are code, and not in it."""
         faults.settle()
-        groups = [{**group._settings(), "state": group._snapshot()} for group in self.param_groups]
+        with commit.Uninterrupted():
+            groups = [{**group._settings(), "state": group._snapshot()} for group in self.param_groups]
+        for tensor in (tensor for group in groups for tensor in group["state"].values()):
+            sealed(tensor, READ_ONLY)
         names = [list(group._members.params) for group in self.param_groups]
         return {"kind": self._kind, "param_groups": groups, "names": names}
 
@@ -193,8 +198,10 @@ class Optimizer(Stateful):
             raise ValueError(
                 f"{type(self).__name__}.load_state_dict changed nothing: {error}. Build it as it was."
             ) from None
-        for load in loads:
-            load()
+        faults.settle()
+        with commit.Uninterrupted():
+            for load in loads:
+                load()
 
     def _parameters_moved(self) -> None:
         if context.capture is None:
@@ -237,9 +244,9 @@ def _native_adam(
     eps: float,
     weight_decay: float,
 ) -> list[jax.Array]:
-    packs, given, starts = group
     decays = (weight_decay, 0) if decoupled else (0, weight_decay)
-    return adamw_in_place(rate, _corrections(counts, betas), packs, given, starts, (*betas, eps, *decays))
+    (off, packs, given, starts), settings = group, (*betas, eps, *decays)
+    return adamw_in_place(rate, _corrections(counts, betas), off, packs, given, starts, settings)
 
 
 def _sgd(

@@ -9,7 +9,7 @@ import copy
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, SupportsIndex
+from typing import Any, NamedTuple, Self, SupportsIndex
 
 import jax
 import numpy as np
@@ -22,6 +22,14 @@ from vbtensor.core.variable import wrap
 from vbtensor.ops.placement import snapshot
 
 Writes = list[tuple[vb.Tensor, vb.Tensor]]
+
+
+class Trial(NamedTuple):
+    """What a step would do. `spoiled` has a flag for each of `params`, and a last one for the state."""
+
+    written: list[vb.Tensor]
+    params: list[vb.Tensor]
+    spoiled: vb.Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +61,10 @@ class ParamGroup(Stateful, Mapping[str, Any]):
     def _update(self, extra: Mapping[str, Any]) -> Writes:
         """Each tensor that a step changes, with its new value."""
         raise NotImplementedError
+
+    def _trial(self) -> Trial | None:
+        """None if the only way to know is to take the step."""
+        return None
 
     def _description(self) -> dict[str, Any]:
         """All that is known of the settings, also of those that are code, to tell one run from another."""

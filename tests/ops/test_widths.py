@@ -171,3 +171,10 @@ def test_a_half_precision_cells_state_stays_float32(mode):
     for _ in range(400):
         h = step(vb.zeros(1, 1, dtype=vb.bfloat16), h)
     assert h.item() == pytest.approx(1 - (1 + np.exp(-6)) ** -400, 1e-4)
+
+
+@pytest.mark.parametrize("loss", [layers.mse_loss, layers.l1_loss, lambda *x: 2 * layers.huber_loss(*x)])
+@pytest.mark.parametrize("dtype", [np.float64, np.int64])
+def test_a_loss_reads_all_of_its_target(mode, loss, dtype):
+    value = mode(loss)(vb.tensor([float(T)]), np.array([T + 1], dtype))
+    assert (value.dtype, value.item()) == (vb.float32, 1)

@@ -225,7 +225,7 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(path):
 
 def test_weights_spoiled_under_a_finite_loss_are_not_saved(path):
     model, optimizer, _ = start()
-    with pytest.raises(FloatingPointError, match="weight is not finite after batch 1"):
+    with pytest.raises(FloatingPointError, match="weight stopped being finite at batch 1"):
         fit(model, optimizer, lambda p, _: vb.sqrt(p * 0).mean(), [(X, Y)], checkpoint=path)
     assert not path.exists()
 

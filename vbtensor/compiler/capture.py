@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +53,7 @@ class Capture:
         self.slots: dict[int, Slot] = {}
         self.trace: object = None
         self.fault: Any = None
+        self.heeding: dict[int, tuple[Any, Any]] = {}  # see `heed`; by the id of the new value
         self.wide = self.finished = False
         self._open = OpenTrace()
 
@@ -74,6 +75,7 @@ class Capture:
     def _release(self) -> None:
         """Drop every tracer, since an escaped tensor keeps its capture alive."""
         self.slots.clear()
+        self.heeding.clear()
 
     def shadow(self, tensor: Variable) -> Variable:
         if (slot := self.slots.get(id(tensor))) is None:
@@ -98,7 +100,16 @@ class Capture:
         return next(filter(None, (slot.tensor._require_apart for slot in self.slots.values())), None)
 
     def require(self, valid: faults.Range, array: Any) -> None:
-        self.fault = faults.first(self.fault, valid.fault(array))
+        self.add_fault(valid.fault(array))
+
+    def add_fault(self, fault: Any) -> None:
+        self.fault = faults.first(self.fault, fault)
+        self.heeding.clear()
+
+    def heed(self, changes: Iterable[tuple[Any, Any]]) -> None:
+        """Note (old, new) values that are the same if `fault` is set. The new need not be made apart."""
+        if self.fault is not None:
+            self.heeding |= {id(new): (old, new) for old, new in changes}
 
     def read_grad(self, shadow: Variable) -> Tensor | None:
         raise RuntimeError("`grad` cannot be used in the body of vb.scan or vb.checkpoint. Read it outside.")

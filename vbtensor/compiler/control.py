@@ -64,7 +64,7 @@ class _Body:
         if fault.shape and trace_state() == EAGER:  # a body with no checks gives False for its fault
             faults.raise_if_set(fault._read())
         elif fault.shape and context.capture is not None and not in_jax_transform():
-            context.capture.fault = faults.first(context.capture.fault, fault._read())
+            context.capture.add_fault(fault._read())
         outputs = [y if keep else snapshot(y) for y, keep in zip(outputs, self.differentiable, strict=True)]
         count = len(outputs) - len(self.written)
         written = [(self.inputs[i], value) for i, value in zip(self.written, outputs[count:], strict=True)]

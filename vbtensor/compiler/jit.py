@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import operator
+import sys
 import time
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from types import MethodType
-from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, SupportsIndex, TypeVar, overload
 
 import jax
 
@@ -128,6 +131,14 @@ class Compiled(Generic[P, R]):
         """Forget every program, so that the next call traces afresh."""
         self._programs.clear()
         self._last, self.trace_count = None, 0
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """A decorated function is pickled by its name, as a plain one is."""
+        name = getattr(self, "__qualname__", "")
+        with contextlib.suppress(KeyError, AttributeError):
+            if operator.attrgetter(name)(sys.modules[self.__module__]) is self:
+                return name
+        return super().__reduce_ex__(protocol)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy starts with no programs, since these name the original's tensors."""

@@ -1,8 +1,9 @@
 """Data parallelism: arguments are split along axis 0, state is replicated, and XLA adds the communication."""
 
+import pickle
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn, Self
 
 import jax
 import numpy as np
@@ -30,6 +31,15 @@ class DataParallel:
         self.hosts = len({device.process_index for device in found})
         if len(self._local) * self.hosts != len(found):
             raise ValueError(f"vb.jit: every process must bring the same number of the devices {found}.")
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise pickle.PicklingError(
+            "A function compiled with devices= cannot be pickled, as devices belong to one process. Pickle "
+            "the plain function, and compile it after loading."
+        )
 
     def global_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """The shape that the function sees when each process passes its own shard."""

@@ -55,7 +55,7 @@ class Program:
             plan.constants, self._no_fault = list(map(upload, plan.constants)), upload(faults.NO_FAULT)
         self._fails_late, self._changes_state = commit.fails_late(), bool(plan.written or plan.new_grads)
         # It takes the last fault as an input, and so need not wait for it. On a CPU waiting costs less.
-        self._gated = plan.checked or (bool(plan.written) and not self._fails_late)
+        self._gated = plan.fault_input is not None or (bool(plan.written) and not self._fails_late)
         function = _gated(plan, self._donated + self._kept)
         function.__name__ = name
         placement = mesh.replicated if mesh else plan.device and jax.device_put(0, plan.device).sharding
@@ -254,15 +254,20 @@ def _gated(plan: Plan, order: list[int]) -> Callable[..., Any]:
     def function(donated: list[Any], kept: list[Any], earlier: Any) -> Any:
         arrays = donated + kept
         before = dict(zip(order, arrays, strict=False))
-        (written, created), fault = plan.function([before[i] for i in plan.inputs] + arrays[len(order) :])
+        inputs = [before[i] for i in plan.inputs]
+        if plan.fault_input is not None:
+            inputs.insert(plan.fault_input, earlier)
+        (written, created), fault = plan.function(inputs + arrays[len(order) :])
         if earlier is not None:
-            fault = faults.first(earlier, fault)
-            bad = fault[0] != 0
-            written = [jnp.where(bad, before[i], new) for i, new in zip(plan.written, written, strict=True)]
+            bad = (earlier if fault is None else fault)[0] != 0
+            written = [
+                new if i in plan.heeding else jnp.where(bad, before[i], new)
+                for i, new in zip(plan.written, written, strict=True)
+            ]
             created = [
                 jnp.where(bad, jnp.nan if is_result else 0, new) if new.dtype in FLOATS else new
                 for (_, _, is_result), new in zip(plan.created, created, strict=True)
             ]
-        return written, created, fault if plan.checked else None
+        return written, created, fault
 
     return function

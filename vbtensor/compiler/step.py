@@ -51,7 +51,8 @@ class Plan:
     function: Any = None  # (inputs, then constants) -> ((written values, created values), fault)
     check: Any = None  # from `Guards.compile`
     require_apart: Any = None  # from `Capture.overlap_check`
-    checked: bool = False  # whether it can set a fault
+    fault_input: int | None = None  # if it can set a fault, where among the inputs it takes the last one
+    heeding: set[int] = field(default_factory=set)  # those written that keep their values after a fault
     wide: bool = False
     device: Device = None
 
@@ -156,7 +157,7 @@ class Step(Capture):
         position |= {id(slot.shadow): position[id(slot.tensor)] for slot in self.slots.values()}
         plan.grads = [(position[id(owner)], None if g is None else g._form()) for owner, g in self._grads]
         plan.host_checks = [(position[key], valid) for key, valid in plan.host_checks]
-        plan.checked, plan.require_apart = self.fault is not None, self.overlap_check()
+        plan.require_apart = self.overlap_check()
         created: list[Any] = []
 
         def locate(tensor: Any, is_result: bool) -> int:
@@ -186,6 +187,8 @@ class Step(Capture):
             plan.inputs.append(here)
             if slot.written:
                 plan.written.append(here)
+            if self.heeding.get(id(shadow._value), [None])[0] is slot.first_value:
+                plan.heeding.add(here)
             if slot.rehistoried:
                 plan.histories.append((here, shadow._requires_grad, shadow._edge is None))
             if shadow._grad is not first_grads.get(id(shadow), UNREAD):
@@ -224,6 +227,12 @@ class Step(Capture):
                     self.plan.host_checks.append((id(double), valid))
                     return
         super().require(valid, array)
+
+    def add_fault(self, fault: Any) -> None:
+        if self.fault is None:  # that of earlier calls comes first
+            self.plan.fault_input = len(self.slots)
+            self.fault = self._open.new_input(faults.NO_FAULT.shape, faults.NO_FAULT.dtype, weak=False)
+        super().add_fault(fault)
 
     def place(self, device: Device) -> None:
         if self.plan.device not in (None, device) and self._mesh is None:

@@ -30,6 +30,7 @@ class Range(NamedTuple):
     message: str
     ignore: int | None = None
     error: type[Exception] = IndexError
+    names: tuple[str, ...] = ()  # if the integers are positions among these
 
     def require(self, array: Any) -> None:
         if not is_traced(array):
@@ -46,7 +47,10 @@ class Range(NamedTuple):
             culprits = values[(values < self.low) | (values >= self.high)]
             culprits = culprits if self.ignore is None else culprits[culprits != self.ignore]
             if culprits.size:
-                raise self.error(self.message.replace("{}", str(culprits[0])))
+                raise self.complaint(culprits[0])
+
+    def complaint(self, culprit: int) -> Exception:
+        return self.error(self.message.replace("{}", self.names[culprit] if self.names else str(culprit)))
 
     def fault(self, array: jax.Array) -> Any:
         if array.size == 0:
@@ -56,11 +60,11 @@ class Range(NamedTuple):
         bad = (values < self.low) | (values >= self.high)
         if self.ignore is not None:
             bad &= values != self.ignore
-        number = _numbers.setdefault((self.error, self.message), len(_numbers) + 1)
+        number = _numbers.setdefault(self, len(_numbers) + 1)
         return jnp.where(bad.any(), jnp.stack([jnp.int32(number), values[bad.argmax()]]), 0)
 
 
-_numbers: dict[tuple[type[Exception], str], int] = {}
+_numbers: dict[Range, int] = {}
 
 
 def saturate(array: jax.Array) -> jax.Array:
@@ -81,11 +85,9 @@ def raise_if_set(fault: Any) -> None:
     number, value = np.asarray(fault).tolist()
     if number:
         context.faults.clear()
-        error, message = list(_numbers)[number - 1]
-        raise error(
-            message.replace("{}", str(value))
-            + " (Found in a compiled call. From that call until now no tensor was changed.)"
-        )
+        error = list(_numbers)[number - 1].complaint(value)
+        error.add_note("Found in a compiled call. From that call until now no tensor was changed.")
+        raise error
 
 
 def settle() -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, ShapeDtypeStruct
 
 from . import native
 
@@ -38,6 +38,7 @@ def adamw(
 def adamw_in_place(
     rate: Array,
     corrections: Array,
+    off: Array | None,
     packs: Sequence[Array],
     given: Mapping[int, Sequence[Array]],
     starts: Mapping[int, int],
@@ -47,12 +48,18 @@ def adamw_in_place(
 
     `given[i]` is a parameter, its gradient, and its two moments unless those lie in `packs` from `starts[i]`
     on. Its bias corrections are `corrections[:, i]`. `settings` are both betas, eps, the decoupled decay and
-    the decay that is added to the gradient.
+    the decay that is added to the gradient. Unless `off` is 0, nothing changes.
+
+    With None for `off` it is a trial, whose one result says which parameters, and last whether any moment,
+    would not be finite.
     """
     state, fields = list(packs), list[int]()
     for i, (param, _, *moments) in given.items():
         fields += (i, len(state), len(state) + 1, 0) if moments else (i, len(state), 0, starts[i])
         state += param, *moments
-    read = rate, corrections, *(arrays[1] for arrays in given.values())
+    read = rate, corrections, rate if off is None else off, *(arrays[1] for arrays in given.values())
     options, overwrite = (*settings, len(given), *fields), {len(read) + k: k for k in range(len(state))}
+    if off is None:
+        flags = ShapeDtypeStruct((len(given) + 1,), rate.dtype)
+        return [native.call("adamw", "adamw_trial", flags, *read, *state, options=options) != 0]
     return list(native.call("adamw", "adamw", state, *read, *state, options=options, overwrite=overwrite))

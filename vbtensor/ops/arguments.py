@@ -90,7 +90,7 @@ def autocast_operands(*operands: Any) -> Sequence[Any]:
 
 def layer_dtype(weight: Any) -> DType:
     """The dtype of a layer's result: its weight's, or that of `vb.autocast`."""
-    return context.autocast if context.autocast is not None and weight.dtype == float32 else weight.dtype  # type: ignore[no-any-return]
+    return context.autocast if context.autocast is not None and weight.dtype == float32 else weight.dtype
 
 
 def working_in(dtype: DType, *operands: Any) -> Sequence[Any]:

@@ -84,7 +84,7 @@ def full(
 
 def _filled(name: str, value: float, sizes: tuple[Any, ...], dtype: DTypeLike | None, *rest: Any) -> Tensor:
     if dtype is None and len(sizes) == 2 and isinstance(sizes[1], np.dtype | type | str):  # as in NumPy
-        sizes, dtype = sizes[:1], sizes[1]
+        return full(as_shape(name, sizes[:1]), value, sizes[1], *rest)
     return full(as_shape(name, sizes), value, dtype, *rest)
 
 

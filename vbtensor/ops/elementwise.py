@@ -85,7 +85,7 @@ def _is_float(x: TensorLike) -> bool:
 
 def _countable(x: TensorLike) -> TensorLike:
     """JAX would take a Python int, or a bool, for an int32."""
-    return cast(x, int64) if isinstance(x, int) or getattr(x, "dtype", None) == bool_ else x  # type: ignore[no-any-return]
+    return cast(x, int64) if isinstance(x, int) or getattr(x, "dtype", None) == bool_ else x
 
 
 def _divisor(name: str, a: TensorLike, b: TensorLike) -> TensorLike:

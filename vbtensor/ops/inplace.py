@@ -47,7 +47,7 @@ def _retaken(name: str, x: Tensor) -> list[Any]:
 
 
 def _now(name: str, x: Tensor) -> Tensor:
-    return x if x._live()._view is None else _retaken(name, x)[0]  # type: ignore[no-any-return]
+    return x if x._live()._view is None else _retaken(name, x)[0]
 
 
 def assign(name: str, x: Tensor, result: Tensor) -> Tensor:

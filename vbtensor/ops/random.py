@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import secrets
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -31,6 +33,9 @@ class _Key(Variable):
 
     __slots__ = ()
     _portable = True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Key._new, (np.array(self._host("Copying a generator")),)
 
 
 def _key_data(seed: int) -> np.ndarray[Any, Any]:
@@ -60,6 +65,17 @@ def set_rng_state(state: TensorLike) -> None:
     if array.shape != (2,) or array.dtype != np.uint32:
         raise ValueError(f"set_rng_state: a state is two uint32, got {array.dtype} {array.shape}.")
     _generator()._write(array)
+
+
+@contextlib.contextmanager
+def random_state_kept() -> Iterator[None]:
+    """Take back the draws of a block, without reading the state from the device."""
+    generator = _generator()
+    before = generator._read()
+    try:
+        yield
+    finally:
+        generator._write(before)
 
 
 def rng(key: jax.Array | int) -> Mode:

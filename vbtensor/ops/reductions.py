@@ -22,9 +22,8 @@ if TYPE_CHECKING:
 
 def _reduce(kernel: Callable[..., Any], x: TensorLike, axis: Axis, keepdims: bool, **options: Any) -> Tensor:
     array = as_array(x)
-    return apply(
-        kernel, array, axis=as_axes(kernel.__name__, axis, array.shape), keepdims=keepdims, **options
-    )  # type: ignore[no-any-return]
+    chosen = as_axes(kernel.__name__, axis, array.shape)
+    return apply(kernel, array, axis=chosen, keepdims=keepdims, **options)  # type: ignore[no-any-return]
 
 
 def _along(kernel: Callable[..., Any], x: TensorLike, axis: int, **options: Any) -> Any:

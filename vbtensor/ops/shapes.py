@@ -47,7 +47,7 @@ def reshape(x: TensorLike, *sizes: Shape, shape: Shape | None = None) -> Tensor:
 
 
 def _in_shape_of(base: Tensor, new: Tensor) -> Tensor:
-    return apply(jnp.reshape, new, shape=base.shape)
+    return reshape(new, base.shape)
 
 
 @numpy_keywords
