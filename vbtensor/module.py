@@ -107,8 +107,9 @@ class Module(Stateful):
 
     def register_buffer(self, name: str, value: TensorLike | None, persistent: bool = True) -> None:
         """Add a tensor that is state but is not trained. Unless `persistent` is False it is saved."""
+        kept = self._buffers if name not in vars(self) else tuple(b for b in self._buffers if b[0] != name)
         setattr(self, name, value if value is None or isinstance(value, Tensor) else tensor(value))
-        self._buffers = tuple((dict(self._buffers) | {name: persistent}).items())
+        self._buffers = (*kept, (name, persistent))
 
     def _members(self) -> Iterator[tuple[str, Tensor | Module]]:
         """The tensors and modules in its attributes. A subclass may name them otherwise."""

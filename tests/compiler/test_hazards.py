@@ -1,8 +1,10 @@
 """Each way in which compiled imperative code goes stale: it must give the eager result, or raise."""
 
+import copy
 import dataclasses
 import functools
 import gc
+import pickle
 import random
 import types
 import warnings
@@ -600,3 +602,21 @@ class TestResources:
 
         (arrays, objects), (arrays_later, objects_later) = census(100), census(steps)
         assert arrays_later <= arrays and objects_later - objects < 100
+
+
+@vb.jit
+def doubled(x):
+    return x * 2
+
+
+def test_what_vb_makes_is_copied_and_pickled_or_says_why_not():
+    assert pickle.loads(pickle.dumps(doubled)) is copy.deepcopy(doubled) is doubled
+    split = vb.jit(vb.exp, devices=jax.devices("cpu"))
+    assert copy.deepcopy(split)(vb.zeros(4)).tolist() == [1] * 4
+    with pytest.raises(pickle.PicklingError, match="devices belong to one process"):
+        pickle.dumps(split)
+    draws = []
+    for generator in (first := vb.rng(3)), copy.deepcopy(first), pickle.loads(pickle.dumps(first)):
+        with generator:
+            draws.append(vb.rand().item())
+    assert len(set(draws)) == 1

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import vbtensor as vb
-from vbtensor import layers
+from vbtensor import layers, training
 
 START = np.arange(1, 13, dtype=np.float32).reshape(2, 3, 2)
 
@@ -136,7 +136,11 @@ def test_picked_values_are_a_copy_as_in_numpy():
     picked = x[[0, 1]]
     picked += 1
     x[[1]] += 2
-    assert (picked.tolist(), x.tolist()) == ([2, 2], [1, 3])
+    column = x[[0, 1]].reshape(2, 1)
+    column += 1
+    first = picked[:1]
+    first *= 2
+    assert (picked.tolist(), column.tolist(), x.tolist()) == ([4, 2], [[2], [4]], [1, 3])
 
 
 def test_a_view_that_crosses_a_trace_raises_while_its_base_lives():
@@ -165,3 +169,10 @@ def test_a_view_keeps_neither_its_base_nor_its_graph_alive():
 def test_a_sparse_matrixs_indices_are_read_only():
     with pytest.raises(RuntimeError, match="read-only"):
         vb.SparseCsr.from_dense(np.eye(2)).column_indices.zero_()
+
+
+def test_an_optimizers_saved_state_is_read_only():
+    state = training.AdamW([vb.Parameter(1.0)]).state_dict()["param_groups"][0]["state"]
+    for tensor in state.values():
+        with pytest.raises(RuntimeError, match="read-only"):
+            tensor.zero_()

@@ -44,14 +44,20 @@ class View:
     `put` is None for `detach`, through which values pass and history does not.
     """
 
-    __slots__ = ("above", "base", "put", "take", "taken")
+    __slots__ = ("above", "base", "furthest", "put", "take", "taken")
 
     def __init__(
         self, base: Variable, take: Callable[[Any], Tensor], put: Callable[[Any, Tensor], Tensor] | None
     ) -> None:
         self.base, self.take, self.put, self.taken = weakref.ref(base), take, put, next(clock)
         above = base._live()._view
-        self.above = above if is_shared(above) else None  # leads on once the base itself is gone
+        # `above` leads on once the base itself is gone. `furthest` spares `x = x[1:]` a walk of ever more.
+        self.above = above if is_shared(above) else None
+        self.furthest: Callable[[], object] = self.base
+        if isinstance(self.above, Sealed):
+            self.furthest = lambda: above
+        elif self.above is not None and self.above.furthest() is not None:
+            self.furthest = self.above.furthest
 
 
 def _upwards(view: View | Sealed | None) -> Iterator[tuple[View | Sealed, Variable | None]]:
@@ -65,7 +71,21 @@ def _upwards(view: View | Sealed | None) -> Iterator[tuple[View | Sealed, Variab
 
 def is_shared(view: View | Sealed | None) -> bool:
     """Whether a write would matter to some other tensor."""
-    return any(base is not None or isinstance(step, Sealed) for step, base in _upwards(view))
+    return any(
+        base is not None or isinstance(step, Sealed) or step.furthest() is not None
+        for step, base in _upwards(view)
+    )
+
+
+def own_picked(x: Variable) -> None:
+    """Let a copy that an array or a mask picked, from which x may be taken, be a tensor of its own."""
+    if x._live()._view is PICKED:
+        x._live()._view = None
+    for view, base in _upwards(x._live()._view):
+        if base is not None and base._live()._view is PICKED:
+            base._live()._view = None
+        if isinstance(view, View) and view.above is PICKED:
+            view.above, view.furthest = None, view.base
 
 
 def across_trace(view: View | Sealed | None) -> Sealed | None:

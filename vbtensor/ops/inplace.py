@@ -11,7 +11,7 @@ from ..core.dispatch import TensorLike
 from ..core.dtypes import FLOATS
 from ..core.tracing import is_traced
 from ..core.variable import Variable, to_device_array, wrap, write_together
-from ..core.views import PICKED, lineage
+from ..core.views import lineage, own_picked
 from . import elementwise, indexing
 from .arguments import as_array, cast, numpy_keywords, require_broadcast
 from .creation import full
@@ -86,11 +86,12 @@ def _update(name: str, operation: Callable[..., Tensor], x: Tensor, *operands: A
 
 
 def augmented(operation: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, TensorLike], Tensor]:
-    """The method behind `+=` and its kin. A copy, such as x[mask], gives a new tensor for Python to store."""
+    """The method behind `+=` and its kin. Python calls it on the copy x[mask] too, and stores the result."""
 
     def method(x: Tensor, other: TensorLike) -> Tensor:
-        if x._live()._view is PICKED or x._is_number:
+        if x._is_number:
             return operation(x, other)
+        own_picked(x)
         return _update(f"in-place {operation.__name__}", operation, x, other)
 
     return method
