@@ -3,6 +3,7 @@
 import math
 
 import vbtensor as vb
+from vbtensor.core.context import context
 from vbtensor.core.dispatch import apply
 from vbtensor.core.keywords import pytorch_keywords
 from vbtensor.kernels import norm
@@ -42,6 +43,8 @@ class BatchNorm(vb.Module):
                 "for NCHW write x.transpose(0, 2, 3, 1)."
             )
         dtype = (self.running_mean if self.weight is None else self.weight).dtype
+        if self.weight is None and context.autocast is None and array.dtype in (vb.float16, vb.bfloat16):
+            dtype = array.dtype  # the statistics are float32 in a half-precision model too
         (x,) = working_in(dtype, array)
         operands = x, self.running_mean, self.running_var, self.weight, self.bias
         if not self.training:
