@@ -214,6 +214,7 @@ class Tensor(Variable):
     __rxor__ = _reflected(elementwise.bitwise_xor)
     __ixor__ = inplace.augmented(elementwise.bitwise_xor)
     __rmatmul__ = _reflected(linalg.matmul)
+    __imatmul__ = inplace.matmul_in_place
     __neg__ = elementwise.negative
     __pos__ = placement.clone
     __abs__ = elementwise.abs
@@ -390,7 +391,7 @@ class Tensor(Variable):
         return self.to(dtypes.int32)
 
     def long(self) -> Tensor:
-        """`to(vb.int64)`. Indices and labels need only int32."""
+        """`to(vb.int64)`."""
         return self.to(dtypes.int64)
 
     def bool(self) -> Tensor:

@@ -104,3 +104,15 @@ def test_an_array_that_is_closed_over_is_uploaded_once():
         total = weighted(x)
     table[0] = 1
     assert (total.item(), weighted(x).item()) == (1999000, 1999001)
+
+
+@pytest.mark.parametrize("free", [2**30, 2**20])
+def test_state_is_not_donated_to_a_step_that_the_device_has_no_room_for(waits, monkeypatch, free):
+    account = {"bytes_in_use": 2**30, "bytes_limit": 2**30 + free}
+    monkeypatch.setattr(jax.Device, "memory_stats", lambda _: account)
+    w = vb.zeros(2)
+    step = vb.jit(lambda: (w.add_(1), vb.ones(2**23)))
+    step()
+    before = w._value
+    step()
+    assert before.is_deleted() == (free == 2**30) == (not waits) and w.tolist() == [2, 2]

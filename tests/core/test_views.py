@@ -176,3 +176,29 @@ def test_an_optimizers_saved_state_is_read_only():
     for tensor in state.values():
         with pytest.raises(RuntimeError, match="read-only"):
             tensor.zero_()
+
+
+def test_adding_to_a_part_of_a_picked_copy_raises(mode):
+    @mode
+    def step(x):
+        x[[0, 1]][:, 0] += 1
+
+    with pytest.raises(RuntimeError, match="gives a copy"):
+        step(vb.zeros(3, 2))
+
+
+def test_a_product_in_place_reaches_the_base(mode):
+    @mode
+    def step(x):
+        for row in x:
+            row @= vb.tensor([[0.0, 1.0], [1.0, 0.0]])
+
+    step(x := vb.tensor([[1.0, 2.0]]))
+    assert x.tolist() == [[2, 1]]
+
+
+def test_a_move_to_where_a_tensor_is_gives_that_tensor(mode):
+    x, w = vb.zeros(2), vb.ones(2, requires_grad=True)
+    here, leaf = x.device, w.to(w.device, non_blocking=True)
+    mode(lambda: (x.to(here).add_(1), (leaf * 2).sum().backward()))()
+    assert (x.tolist(), leaf.grad.tolist()) == ([1, 1], [2, 2])

@@ -22,6 +22,8 @@ X = np.float32([[3, 1, 2], [0, 5, 4]])
         lambda xp, x: xp.take_along_axis(x, np.array([4, 0]), None),
         lambda xp, x: xp.max(x, np.int64(1)),
         lambda xp, x: xp.flip(x, np.array([0, 1])),
+        lambda xp, x: xp.round(x / 4, 1),
+        lambda xp, x: x.astype(float),
         lambda xp, x: xp.zeros((2, 3), np.int8),
         lambda xp, x: xp.ones(2, "float64"),
         lambda xp, x: xp.ones(shape=(2, 1), dtype=np.float32),

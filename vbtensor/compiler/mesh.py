@@ -27,7 +27,6 @@ class DataParallel:
         self.replicated = NamedSharding(mesh, PartitionSpec())
         self._split = NamedSharding(mesh, PartitionSpec("batch"))
         self._local = mesh.local_devices
-        self.size = len(self._local)
         self.hosts = len({device.process_index for device in found})
         if len(self._local) * self.hosts != len(found):
             raise ValueError(f"vb.jit: every process must bring the same number of the devices {found}.")
@@ -55,8 +54,12 @@ class DataParallel:
             return self.replicate(array)
         if self.hosts == 1:
             return jax.device_put(array, self._split)  # type: ignore[no-any-return]
-        rows = len(array) // self.size  # slices of an array that is on a device go from device to device
-        parts = jax.device_put([array[i * rows : (i + 1) * rows] for i in range(self.size)], self._local)
+        rows = len(array) // len(
+            self._local
+        )  # slices of an array that is on a device go from device to device
+        parts = jax.device_put(
+            [array[i * rows : (i + 1) * rows] for i in range(len(self._local))], self._local
+        )
         return jax.make_array_from_single_device_arrays(self.global_shape(array.shape), self._split, parts)
 
     def replicate(self, array: Any) -> jax.Array:

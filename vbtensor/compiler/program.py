@@ -13,10 +13,10 @@ import numpy as np
 
 from ..core import commit, faults, nests
 from ..core.context import context, x64
-from ..core.devices import explain_mismatch
+from ..core.devices import Device, explain_mismatch
 from ..core.dtypes import FLOATS
 from ..core.tape import COMPILED
-from ..core.tracing import uncommitted
+from ..core.tracing import is_concrete, uncommitted
 from ..core.variable import Variable
 from ..core.views import clock
 from .calls import Call
@@ -63,9 +63,10 @@ class Program:
         self._jit: Callable[[Options], Any] = lambda chosen: jax.jit(
             function, donate_argnums=0, compiler_options=chosen, **options
         )
-        self.run: Any = None  # made by the first call, as are the next three
+        self.run: Any = None  # made by the first call, as are the next four
         self.peak_bytes = self._new_bytes = 0
         self._calls_python = False
+        self._devices: list[Device] = []
 
     def lower(self, platform: str | None = None) -> Any:
         with x64(self.plan.wide):
@@ -139,7 +140,9 @@ class Program:
             arguments = self._arrays(tensors, in_place=True)
         run = self._jit(ALWAYS) if self.mesh else tuned(self._jit, arguments)
         lowered = run.lower(*arguments)
-        memory = lowered.compile().memory_analysis()
+        compiled = lowered.compile()
+        memory, places = compiled.memory_analysis(), jax.tree.leaves(compiled.output_shardings)
+        self._devices = list({device for place in places for device in place.addressable_devices})
         self._calls_python = any(f"python_{name}_callback" in lowered.as_text() for name in ("cpu", "gpu"))
         spared = 0 if self._calls_python else memory.alias_size_in_bytes
         self._new_bytes = memory.output_size_in_bytes + memory.temp_size_in_bytes - spared
@@ -147,14 +150,18 @@ class Program:
         self.run, self.signature = run, jax.tree.map(_described, arguments)
 
     def _is_sure_to_finish(self, tensors: list[Any]) -> bool:
-        """Whether its inputs are sound and its memory is to be had, where the runtime would not say."""
-        if not (self._fails_late and self._changes_state):
+        """Whether its inputs are sound and its memory is to be had."""
+        is_large = self._new_bytes >= _LARGE
+        if not self._changes_state or not (self._fails_late or is_large):
             return True
-        # A large step also waits for the one before, so that the memory is taken as soon as it is found.
-        awaited = self.plan.inputs if self._new_bytes >= _LARGE else self._kept
+        if not self._fails_late and commit.has_room(self._new_bytes, self._devices):
+            return True
+        # A large step waits for the one before to give its memory back, and then takes its own at once.
         with commit.lock:
-            commit.require_computed([tensors[i]._value for i in awaited])
-        return commit.has_room(self._new_bytes * (1 if self.mesh is None else self.mesh.size))
+            for i in self.plan.inputs if is_large else self._kept:
+                if is_concrete(array := tensors[i]._value):
+                    array.block_until_ready()
+        return commit.has_room(self._new_bytes, self._devices)
 
     def _arrays(self, tensors: list[Any], in_place: bool) -> tuple[list[Any], list[Any], Any]:
         """The arguments of `run`. Unless `in_place`, they can be lost or outlast the lock without harm."""
@@ -185,9 +192,8 @@ class Program:
     def _copied(self, tensors: list[Any], kept: list[Any], in_place: bool) -> list[Any]:
         """Arrays to donate. In place, each tensor lets go of its old array before the next is copied."""
         # Copies go where the outputs will be, or the next call would find new placements and compile again.
-        places = (a.device for a in (*(t._value for t in tensors), *kept) if getattr(a, "committed", False))
+        places = [a.device for a in (*(t._value for t in tensors), *kept) if getattr(a, "committed", False)]
         device = next((place for place in places if isinstance(place, jax.Device)), None)  # not a sharding
-        del places
         arrays = []
         for tensor in tensors:
             if in_place and tensor._owned is self._mark:

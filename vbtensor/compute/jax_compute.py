@@ -22,7 +22,7 @@ from ..ops import conv, elementwise, indexing, linalg, pool, reductions, shapes,
 from ..ops.arguments import as_array, as_int, cast, float_or_default
 from ..ops.creation import tensor
 from ..ops.inplace import assign, require_writable
-from ..ops.placement import astype, to
+from ..ops.placement import astype, moved_to
 from ..sparse import SparseCsr
 from ..tensors import Tensor
 from . import checks
@@ -71,7 +71,7 @@ class JaxCompute(Residency, TensorCompute, TensorComputeF):
             return x
         if isinstance(x, Variable) and x._is_number:
             return x
-        return to(x if isinstance(x, Tensor) else tensor(x), device=self._device)
+        return moved_to(x if isinstance(x, Tensor) else tensor(x), self._device)
 
     def _run(self, function: Callable[..., R], *operands: Any, **options: Any) -> R:
         with inside_kernel():

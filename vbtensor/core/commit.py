@@ -6,11 +6,12 @@ thread, a signal handler, or a lack of memory.
 
 import mmap
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
 
+from .devices import Device
 from .signals import Handler, Relay
 from .tracing import is_concrete
 
@@ -47,7 +48,7 @@ class Uninterrupted(Relay):
 
 
 def fails_late() -> bool:
-    """Whether running out of memory shows only in a result. A GPU's runtime raises at the call instead."""
+    """Whether running out of memory shows only in a result. A GPU takes a call's memory at the call."""
     return jax.default_backend() == "cpu"
 
 
@@ -59,10 +60,13 @@ def require_computed(arrays: Iterable[Any]) -> None:
                 array.block_until_ready()
 
 
-def has_room(size: int) -> bool:
-    """Whether the system would now grant this many bytes, and some to spare. No page is touched."""
+def has_room(size: int, devices: Sequence[Device]) -> bool:
+    """Whether this many more bytes are to be had on each device. No page is touched."""
+    if not fails_late():
+        accounts = (device.memory_stats() or {} for device in devices)
+        return all(a["bytes_in_use"] + size <= a["bytes_limit"] for a in accounts if "bytes_limit" in a)
     try:
-        mmap.mmap(-1, size + _SPARE, access=mmap.ACCESS_COPY).close()
+        mmap.mmap(-1, size * len(devices) + _SPARE, access=mmap.ACCESS_COPY).close()
     except (OSError, OverflowError):
         return False
     return True

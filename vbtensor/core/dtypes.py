@@ -30,8 +30,8 @@ _ALL = FLOATS | INTEGERS | {bool_}
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
-    """The dtype that `dtype` names. Python's `float` and `int` mean float32 and int64, as for lists."""
-    found = float32 if dtype is float else int64 if dtype is int else np.dtype(dtype).newbyteorder("=")
+    """The dtype that `dtype` names. Python's `float` and `int` have 64 bits, as in NumPy and PyTorch."""
+    found = np.dtype(dtype).newbyteorder("=")
     if found not in _ALL:
         raise TypeError(f"A tensor holds floats, integers or bools, not {found}. Convert the data first.")
     return found

@@ -77,26 +77,20 @@ def is_shared(view: View | Sealed | None) -> bool:
     )
 
 
-def own_picked(x: Variable) -> None:
-    """Let a copy that an array or a mask picked, from which x may be taken, be a tensor of its own."""
-    if x._live()._view is PICKED:
-        x._live()._view = None
-    for view, base in _upwards(x._live()._view):
-        if base is not None and base._live()._view is PICKED:
-            base._live()._view = None
-        if isinstance(view, View) and view.above is PICKED:
-            view.above, view.furthest = None, view.base
-
-
 def across_trace(view: View | Sealed | None) -> Sealed | None:
     """What is left of a view on the other side of a trace's boundary."""
     return view if view is None or isinstance(view, Sealed) else TRACED if is_shared(view) else None
 
 
-def lineage(name: str, x: Variable) -> list[tuple[View, Variable | None]]:
-    """The steps from x up to its furthest base that is alive. Raises if a write could not follow them."""
+def lineage(name: str, x: Variable, to_copy: bool = False) -> list[tuple[View, Variable | None]]:
+    """The steps from x up to its furthest base that is alive. Raises if a write could not follow them.
+
+    With `to_copy`, the write may end in a copy that an array or a mask picked.
+    """
     steps: list[tuple[View, Variable | None]] = []
     for view, base in _upwards(x._live()._view):
+        if view is PICKED and to_copy:
+            break
         if isinstance(view, Sealed):
             raise RuntimeError(f"{name}: {view.message}")
         if base is not None and base._live()._written > view.taken:

@@ -13,7 +13,7 @@ from ..core.dispatch import TensorLike, apply, as_operand
 from ..core.dtypes import FLOATS, INTEGERS, bool_, int64, uint32
 from ..core.faults import Range
 from ..kernels import elementwise as kernels
-from .arguments import as_array, cast, checked_indices, numpy_keywords
+from .arguments import as_array, as_int, cast, checked_indices, numpy_keywords
 
 if TYPE_CHECKING:
     from ..tensors import Tensor
@@ -221,9 +221,9 @@ def ceil(x: TensorLike) -> Tensor:
     return apply(jnp.ceil, x)
 
 
-def round(x: TensorLike) -> Tensor:
-    """The nearest whole number; halves go to the even one."""
-    return apply(jnp.round, x)
+def round(x: TensorLike, decimals: int = 0) -> Tensor:
+    """The nearest number with that many decimals; halves go to the even one."""
+    return apply(jnp.round, x, decimals=as_int("round", "decimals", decimals))
 
 
 def sin(x: TensorLike) -> Tensor:

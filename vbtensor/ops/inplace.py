@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
@@ -11,20 +12,23 @@ from ..core.dispatch import TensorLike
 from ..core.dtypes import FLOATS
 from ..core.tracing import is_traced
 from ..core.variable import Variable, to_device_array, wrap, write_together
-from ..core.views import lineage, own_picked
+from ..core.views import View, lineage
 from . import elementwise, indexing
 from .arguments import as_array, cast, numpy_keywords, require_broadcast
 from .creation import full
-from .placement import to
+from .placement import moved_to
 
 if TYPE_CHECKING:
     from ..tensors import Tensor
 
 
-def require_writable(name: str, x: Variable) -> None:
+Lineage = list[tuple[View, Variable | None]]
+
+
+def require_writable(name: str, x: Variable, steps: Lineage | None = None) -> None:
     """Raise unless x, and every tensor that a write to x would reach, may be written."""
-    recorded, steps = context.grad, [(None, x), *lineage(name, x)]
-    for view, tensor in steps:
+    recorded = context.grad
+    for view, tensor in [(None, x), *(lineage(name, x) if steps is None else steps)]:
         recorded = recorded and (view is None or view.put is not None)
         with Mode(grad=False) if context.grad and not recorded else nullcontext():
             live = None if tensor is None else tensor._writable()
@@ -35,9 +39,8 @@ def require_writable(name: str, x: Variable) -> None:
             )
 
 
-def _retaken(name: str, x: Tensor) -> list[Any]:
+def _retaken(x: Tensor, steps: Lineage) -> list[Any]:
     """x and each of its bases as the furthest one now gives them, since other views may have written."""
-    steps = lineage(name, x)
     tensors: list[Any] = [x, *(base for _, base in steps)]
     for i, (view, _) in reversed(list(enumerate(steps))):
         # What was detached may have gained a history of its own.
@@ -46,13 +49,10 @@ def _retaken(name: str, x: Tensor) -> list[Any]:
     return tensors
 
 
-def _now(name: str, x: Tensor) -> Tensor:
-    return x if x._live()._view is None else _retaken(name, x)[0]
-
-
-def assign(name: str, x: Tensor, result: Tensor) -> Tensor:
+def assign(name: str, x: Tensor, result: Tensor, steps: Lineage | None = None) -> Tensor:
     """Give x the values and, if gradients are being recorded, the history of `result`."""
-    require_writable(name, x)
+    steps = lineage(name, x) if steps is None else steps
+    require_writable(name, x, steps)
     if result.shape != x.shape:
         raise ValueError(
             f"{name}: the result has shape {result.shape}, which does not fit {x.shape} in place."
@@ -63,11 +63,11 @@ def assign(name: str, x: Tensor, result: Tensor) -> Tensor:
         )
     result = cast(result, x.dtype)
     if context.capture is None and not is_traced(result._read()) and not is_traced(held := x._read()):
-        result = to(result, device=held.device) if held.committed or result._read().committed else result
+        result = moved_to(result, held.device) if held.committed or result._read().committed else result
     writes: list[tuple[Variable, Tensor, bool]] = [(x, result, context.grad)]
-    if steps := lineage(name, x):
+    if steps:
         recorded = context.grad
-        for (view, base), before in zip(steps, _retaken(name, x)[1:], strict=True):
+        for (view, base), before in zip(steps, _retaken(x, steps)[1:], strict=True):
             recorded = recorded and view.put is not None
             with Mode(grad=recorded):
                 result = result if view.put is None else view.put(before, result)
@@ -81,8 +81,11 @@ def assign(name: str, x: Tensor, result: Tensor) -> Tensor:
     return x
 
 
-def _update(name: str, operation: Callable[..., Tensor], x: Tensor, *operands: Any) -> Tensor:
-    return assign(name, x, operation(_now(name, x), *operands))
+def _update(
+    name: str, operation: Callable[..., Tensor], x: Tensor, *operands: Any, to_copy: bool = False
+) -> Tensor:
+    steps = lineage(name, x, to_copy)
+    return assign(name, x, operation(_retaken(x, steps)[0], *operands), steps)
 
 
 def augmented(operation: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, TensorLike], Tensor]:
@@ -91,8 +94,7 @@ def augmented(operation: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Tens
     def method(x: Tensor, other: TensorLike) -> Tensor:
         if x._is_number:
             return operation(x, other)
-        own_picked(x)
-        return _update(f"in-place {operation.__name__}", operation, x, other)
+        return _update(f"in-place {operation.__name__}", operation, x, other, to_copy=True)
 
     return method
 
@@ -151,3 +153,11 @@ def clip_(x: Tensor, low: TensorLike | None = None, high: TensorLike | None = No
 def setitem(x: Tensor, index: Any, value: TensorLike) -> None:
     """x[index] = value."""
     _update("x[index] = value", indexing.with_item, x, index, value)
+
+
+_multiply_in_place = augmented(operator.matmul)
+
+
+def matmul_in_place(x: Tensor, other: Any) -> Tensor:
+    """`x @= other`. As in PyTorch it makes a new x, except that a view is written, as in NumPy."""
+    return _multiply_in_place(x, other) if lineage("@=", x, to_copy=True) else NotImplemented

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
+from ..core import commit
 from ..core.context import context, x64
 from ..core.devices import Device, DeviceLike, as_device
 from ..core.dispatch import Op, TensorLike, apply, call
 from ..core.dtypes import WIDE, DType, DTypeLike, as_dtype
-from ..core.tracing import is_traced
+from ..core.tracing import EAGER, is_traced, trace_state
 from ..core.variable import Variable, wrap
 from ..core.views import READ_ONLY
 from ..kernels import elementwise
@@ -66,14 +67,30 @@ def _names_a_dtype(name: str) -> bool:
 
 
 def to(
-    x: Tensor, *targets: DeviceLike | DTypeLike, device: DeviceLike = None, dtype: DTypeLike | None = None
+    x: Tensor,
+    *targets: DeviceLike | DTypeLike,
+    device: DeviceLike = None,
+    dtype: DTypeLike | None = None,
+    non_blocking: bool = False,
 ) -> Tensor:
-    """x on a device, in a dtype, or both; x itself if nothing has to change. Gradients flow back."""
+    """x on a device, in a dtype, or both; x itself if nothing has to change. Gradients flow back.
+
+    A transfer never blocks, whatever `non_blocking` says.
+    """
     device, dtype = destination(targets, device, dtype)
     if dtype is not None and (dtype != x.dtype or x._is_number):
         x = astype(x, dtype)
     if device is None:
         return x
+    if trace_state() == EAGER and x.device == device and not x._require_apart:
+        with commit.lock, x64(x.dtype in WIDE):  # it is there already, and from now on stays
+            x._value = jax.device_put(x._read(), device)
+        return x
+    return moved_to(x, device)
+
+
+def moved_to(x: Tensor, device: Device) -> Tensor:
+    """x if it is tied to `device`, or else a copy that is."""
     if context.capture is not None:
         context.capture.place(device)
         return x
