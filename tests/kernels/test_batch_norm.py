@@ -45,5 +45,5 @@ def test_half_precision_gradients_are_summed_in_float32(dtype):
 
 
 def test_a_large_mean_does_not_cancel_the_variance():
-    _, variance = norm.batch_statistics(jnp.array([[10000.0], [10001], [10002]]))
+    variance = norm.moments(jnp.array([10000.0, 10001, 10002]), (0,), 0).variance
     np.testing.assert_allclose(variance, [2 / 3], rtol=1e-6)

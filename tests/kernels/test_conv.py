@@ -48,7 +48,7 @@ TOLERANCE = {"float64": 1e-12, "float32": 3e-5, "float16": 6e-4, "bfloat16": 4.5
 
 
 def plain(x, filters, geometry):
-    stride, padding, dilation, groups = geometry
+    stride, padding, dilation, groups, _ = geometry
     layout = ("NHWC", "HWIO", "NHWC")
     return lax.conv_general_dilated(x, filters, stride, padding, None, dilation, layout, groups)
 

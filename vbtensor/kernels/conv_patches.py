@@ -5,6 +5,7 @@ from functools import partial, reduce
 import jax
 import jax.numpy as jnp
 
+from . import conv_repair, conv_xla
 from .conv_xla import Geometry, Shape
 from .windows import fold, pad, slide, unfold
 
@@ -64,23 +65,26 @@ def blocked_forward(x: jax.Array, filters: jax.Array, *, geometry: Geometry, blo
     That is more products, but fewer and longer patches, and a matmul wide enough to fill the vectors.
     """
     rows, columns, inputs, outputs = filters.shape
-    x, reach, width = _as_blocks(x, columns, geometry, block)
+    blocks, reach, width = _as_blocks(x, columns, geometry, block)
     copies = [pad(filters, [(i, reach * block - columns - i), (0, 0)]) for i in range(block)]
-    y = forward(x, jnp.stack(copies, 3).reshape(rows, reach, block * inputs, -1), geometry=Geometry())
-    return y.reshape(*y.shape[:2], -1, outputs)[:, :, :width]
+    y = forward(blocks, jnp.stack(copies, 3).reshape(rows, reach, block * inputs, -1), geometry=Geometry())
+    y = y.reshape(*y.shape[:2], -1, outputs)[:, :, :width]
+    return conv_repair.images(y, partial(conv_xla.forward, geometry=geometry), x, filters)
 
 
 def blocked_backward_filter(
     grad: jax.Array, x: jax.Array, *, shape: Shape, geometry: Geometry, block: int
 ) -> jax.Array:
     rows, columns, inputs, outputs = shape
-    x, reach, width = _as_blocks(x, columns, geometry, block)
+    blocks, reach, width = _as_blocks(x, columns, geometry, block)
     # A reshape would do, but XLA fuses that into the op before, which then no longer vectorises.
-    grad = jnp.concatenate(slide(pad(grad, [(0, 0), (0, -width % block)]), 2, block, block), 3)
-    grad = grad.reshape(-1, block * outputs)
-    copies = _patches(x, (rows, reach), Geometry()).reshape(len(grad), -1).T @ grad
+    wide = jnp.concatenate(slide(pad(grad, [(0, 0), (0, -width % block)]), 2, block, block), 3)
+    wide = wide.reshape(-1, block * outputs)
+    copies = _patches(blocks, (rows, reach), Geometry()).reshape(len(wide), -1).T @ wide
     copies = copies.reshape(rows, reach * block, inputs, block, outputs)
-    return reduce(jnp.add, [copies[:, i : i + columns, :, i] for i in range(block)])
+    total = reduce(jnp.add, [copies[:, i : i + columns, :, i] for i in range(block)])
+    plain = partial(conv_xla.backward_filter, shape=shape, geometry=geometry)
+    return conv_repair.filter_gradient(total, plain, grad, x, tiled=False)
 
 
 def depthwise_forward(x: jax.Array, filters: jax.Array, *, geometry: Geometry) -> jax.Array:

@@ -6,7 +6,7 @@ See Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (2016).
 """
 
 from collections.abc import Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 from numpy.typing import NDArray
 
+from . import conv_repair, conv_xla
 from .conv_xla import Geometry, Shape
 from .windows import pad, slide
 
@@ -81,7 +82,9 @@ def forward(x: jax.Array, filters: jax.Array, *, geometry: Geometry, tile: int) 
     taps = len(filters)
     image = tuple(x.shape[i + 1] + sum(geometry.padding[i]) - taps + 1 for i in (0, 1))
     transformed = _transform_filters(filters, _matrices(tile, taps)[1])
-    return _correlate(x, transformed, 2, tile, image, tuple(before for before, _ in geometry.padding))
+    y = _correlate(x, transformed, 2, tile, image, tuple(before for before, _ in geometry.padding))
+    plain = partial(conv_xla.forward, geometry=geometry)
+    return conv_repair.images(y, plain, x, filters, tile, geometry.padding)
 
 
 def backward_input(
@@ -90,7 +93,10 @@ def backward_input(
     """Correlate the gradient with the flipped filters. Reversing G flips them at no cost."""
     taps = len(filters)
     transformed = _transform_filters(filters, _matrices(tile, taps)[1][:, ::-1])
-    return _correlate(grad, transformed, 3, tile, shape[1:3], _backward_margins(taps, geometry))
+    x = _correlate(grad, transformed, 3, tile, shape[1:3], _backward_margins(taps, geometry))
+    plain = partial(conv_xla.backward_input, shape=shape, geometry=geometry)
+    margins = [(taps - 1 - before, taps - 1 - after) for before, after in geometry.padding]
+    return conv_repair.images(x, plain, grad, filters, tile, margins)
 
 
 def backward_filter(
@@ -104,4 +110,6 @@ def backward_filter(
     counts = _tile_counts(x.shape[1:3], tile)
     tiles = _transform_tiles(grad, b, tile, counts, _backward_margins(shape[0], geometry))
     products = jnp.einsum("ktc,kto->kco", _transform_tiles(x, a, tile, counts, (0, 0)), tiles)
-    return _transform_filters(products.reshape(len(b), len(b), *shape[2:]), g[:, ::-1].T)
+    total = _transform_filters(products.reshape(len(b), len(b), *shape[2:]), g[:, ::-1].T)
+    plain = partial(conv_xla.backward_filter, shape=shape, geometry=geometry)
+    return conv_repair.filter_gradient(total, plain, grad, x, tiled=True)

@@ -1,6 +1,7 @@
 """Elementwise kernels whose value or gradient differs from `jnp`'s. Subgradients are PyTorch's."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -171,12 +172,17 @@ def elu(x: Array, alpha: Array) -> Array:
     return jnp.where(x > 0, x, alpha * _expm1(jnp.where(x > 0, 0, x)))
 
 
+def _gated(x: Array, gate: Callable[[Array], Array], far: float) -> Array:
+    """x * gate(x), for a gate that is exactly 0 or 1 beyond `far`. A huge x then enters no product."""
+    near = jnp.where(x > far, far, jnp.where(x < -far, -far, x))
+    return jnp.where(x > far, x, near * gate(near))
+
+
 @rounded_once
 def gelu(x: Array, *, approximate: bool) -> Array:
     if not approximate:
-        return 0.5 * x * (1 + lax.erf(x * math.sqrt(0.5)))
-    near = jnp.clip(x, -20, 20)  # tanh is exactly 1 long before this, and the cube cannot overflow
-    return 0.5 * x * (1 + jnp.tanh(math.sqrt(2 / math.pi) * (near + 0.044715 * near**3)))
+        return _gated(x, lambda x: 0.5 * (1 + lax.erf(x * math.sqrt(0.5))), 40)
+    return _gated(x, lambda x: 0.5 * (1 + jnp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))), 20)
 
 
 @rounded_once
@@ -186,7 +192,7 @@ def sigmoid(x: Array) -> Array:
 
 @rounded_once
 def swish(x: Array) -> Array:
-    return x * lax.logistic(x)
+    return _gated(x, lax.logistic, 800)
 
 
 @jax.custom_jvp
@@ -200,4 +206,5 @@ log1p_exp.defjvps(lambda tangent, _, x: tangent * lax.logistic(x))
 
 @rounded_once
 def softplus(x: Array, beta: Array) -> Array:
-    return log1p_exp(beta * x) / beta
+    straight = beta * x > 40  # from here on the result rounds to x, and the product may overflow
+    return jnp.where(straight, x, log1p_exp(beta * jnp.where(straight, 0, x)) / beta)

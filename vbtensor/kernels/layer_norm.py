@@ -1,5 +1,6 @@
 """Norms whose statistics belong to one sample: layer, RMS and group normalisation."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -8,24 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .norm import moments
 from .precision import rounded_once
-
-
-def _standardised(x: Array, axes: tuple[int, ...], eps: float) -> tuple[Array, Array]:
-    centred = x - x.mean(axes, keepdims=True)
-    inverse = lax.rsqrt(jnp.square(centred).mean(axes, keepdims=True) + eps)
-    return centred * inverse, inverse
+from .scaling import unit_of
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1, 2))
 def _standardise(x: Array, axes: tuple[int, ...], eps: float) -> Array:
-    return _standardised(x, axes, eps)[0]
+    return moments(x, axes, eps).standardised
 
 
 @_standardise.defjvp
 def _standardise_jvp(axes: tuple[int, ...], eps: float, primals: Any, tangents: Any) -> tuple[Array, Array]:
     """The backward pass needs only the output and two independent sums; autodiff chains three."""
-    (y, inverse), dot = _standardised(primals[0], axes, eps), tangents[0]
+    (y, inverse, *_), dot = moments(primals[0], axes, eps), tangents[0]
     return y, inverse * (dot - dot.mean(axes, keepdims=True) - y * (dot * y).mean(axes, keepdims=True))
 
 
@@ -41,10 +38,11 @@ def layer_norm(x: Array, weight: Array | None, bias: Array | None, *, rank: int,
 
 @rounded_once
 def rms_norm(x: Array, weight: Array | None, *, rank: int, eps: float | None) -> Array:
-    square = jnp.square(x).mean(tuple(range(-rank, 0)), keepdims=True)
-    return _affine(
-        x * lax.rsqrt(square + (float(np.finfo(x.dtype).eps) if eps is None else eps)), weight, None
-    )
+    axes, floor = tuple(range(-rank, 0)), math.sqrt(np.finfo(x.dtype).eps if eps is None else eps)
+    unit = unit_of(x, axes, floor)
+    x = x * (1 / unit)
+    square = jnp.square(x).mean(axes, keepdims=True) + jnp.square(floor / unit)
+    return _affine(x * lax.rsqrt(square), weight, None)
 
 
 @rounded_once

@@ -20,6 +20,7 @@ from jax.interpreters import ad
 from . import pool_native
 from .conv_xla import Geometry, Shape, span
 from .primitive import define, define_adjoints
+from .scaling import added_up
 from .windows import pad, slide, unfold
 
 Pair = tuple[jax.Array, jax.Array]
@@ -56,8 +57,7 @@ def max_pool2d_backward(grad_output: jax.Array, arg_max: jax.Array, input_shape:
 
 def avg_pool2d(x: jax.Array, window: Window) -> jax.Array:
     """The mean of each window. Padding counts, as zeros."""
-    total: jax.Array = _sum.bind(_widen(x), window=window)
-    return (total / math.prod(window.size)).astype(x.dtype)
+    return added_up(lambda x: _sum.bind(x, window=window) / math.prod(window.size), _widen(x)).astype(x.dtype)
 
 
 def _widen(a: jax.Array) -> jax.Array:

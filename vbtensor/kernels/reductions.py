@@ -12,14 +12,13 @@ from jax import Array, lax
 
 from .elementwise import divide
 from .precision import rounded_once
+from .scaling import Axes, added_up, in_units, multiplied_out, unit_of
 
-Axes = tuple[int, ...]
 
-
-def _accumulated(reduce: Callable[..., Array], x: Array, **options: Any) -> Array:
+def _accumulated(reduce: Callable[..., Array], x: Array, in_range: Any = added_up, **options: Any) -> Array:
     """Floats in at least 32 bits; bools and small integers as int32, so that they do not wrap."""
     if jnp.issubdtype(x.dtype, jnp.floating):
-        return rounded_once(reduce)(x, **options)
+        return rounded_once(partial(in_range, partial(reduce, **options)))(x)
     return reduce(x, dtype=x.dtype if x.dtype.itemsize >= 4 else jnp.int32, **options)
 
 
@@ -28,7 +27,7 @@ def sum(x: Array, *, axis: Axes, keepdims: bool) -> Array:
 
 
 def prod(x: Array, *, axis: Axes, keepdims: bool) -> Array:
-    return _accumulated(jnp.prod, x, axis=axis, keepdims=keepdims)
+    return _kept(_accumulated(jnp.prod, x, partial(multiplied_out, axis), axis=axis, keepdims=True), axis, keepdims)
 
 
 def cumsum(x: Array, *, axis: int) -> Array:
@@ -37,7 +36,10 @@ def cumsum(x: Array, *, axis: int) -> Array:
 
 @rounded_once
 def mean(x: Array, *, axis: Axes, keepdims: bool) -> Array:
-    return divide(x.sum(axis, keepdims=keepdims), jnp.asarray(math.prod(x.shape[i] for i in axis) * 1.0))
+    def plain(x: Array) -> Array:
+        return divide(x.sum(axis, keepdims=keepdims), jnp.asarray(math.prod(x.shape[i] for i in axis) * 1.0))
+
+    return added_up(plain, x)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 2))
@@ -95,37 +97,42 @@ def _offsets(x: Array, origin: Array) -> Array:
 _offsets.defjvps(lambda tangent, *_: tangent, None)
 
 
-def _variance(x: Array, axis: Axes, keepdims: bool, ddof: int) -> Array:
+def _variance(x: Array, axis: Axes, ddof: int) -> Array:
     # Two passes, measured from the first element, so that equal values give exactly 0.
     offsets = _offsets(x, x[tuple(slice(0, 1) if i in axis else slice(None) for i in range(x.ndim))])
     deviations = offsets - offsets.mean(axis, keepdims=True)
     count = builtins.max(math.prod(x.shape[i] for i in axis) - ddof, 0)
-    return jnp.square(deviations).sum(axis, keepdims=keepdims) / float(count)
+    return jnp.square(deviations).sum(axis, keepdims=True) / float(count)
 
 
 @rounded_once
 def var(x: Array, *, axis: Axes, keepdims: bool, ddof: int) -> Array:
-    return _variance(x, axis, keepdims, ddof)
+    return _kept(in_units(lambda x: _variance(x, axis, ddof), 2, x, unit_of(x, axis)), axis, keepdims)
 
 
 @rounded_once
 def std(x: Array, *, axis: Axes, keepdims: bool, ddof: int) -> Array:
-    return _root(_variance(x, axis, keepdims, ddof))
+    return _kept(in_units(lambda x: _root(_variance(x, axis, ddof)), 1, x, unit_of(x, axis)), axis, keepdims)
+
+
+def _norm(x: Array, order: float, axis: Axes) -> Array:
+    if order == 2:
+        return _root(jnp.square(x).sum(axis, keepdims=True))
+    size = x * lax.stop_gradient(jnp.sign(x))  # |x| with a gradient of 0 at 0
+    if order == 1 or x.size == 0:
+        return size.sum(axis, keepdims=True)
+    if order == math.inf:
+        return max(size, axis=axis, keepdims=True)
+    # In units of the largest value itself, since a high power of even 1.5 overflows.
+    peak = lax.stop_gradient(max(size, axis=axis, keepdims=True))
+    unit = jnp.where((peak > 0) & jnp.isfinite(peak), peak, 1)
+    return unit * _root((divide(size, unit) ** order).sum(axis, keepdims=True), order)
 
 
 @rounded_once
 def norm(x: Array, *, ord: float, axis: Axes, keepdims: bool) -> Array:
-    if ord == 2:
-        return _root(jnp.square(x).sum(axis, keepdims=keepdims))
-    size = x * lax.stop_gradient(jnp.sign(x))  # |x| with a gradient of 0 at 0
-    if ord == 1 or x.size == 0:
-        return size.sum(axis, keepdims=keepdims)
-    if ord == math.inf:
-        return max(size, axis=axis, keepdims=keepdims)
-    # In units of the largest value, since a high power of an ordinary number overflows.
-    peak = lax.stop_gradient(max(size, axis=axis, keepdims=True))
-    unit = jnp.where((peak > 0) & jnp.isfinite(peak), peak, 1)
-    return _kept(unit * _root((divide(size, unit) ** ord).sum(axis, keepdims=True), ord), axis, keepdims)
+    plain = partial(_norm, order=ord, axis=axis)
+    return _kept(plain(x) if ord in (1, math.inf) else in_units(plain, 1, x, unit_of(x, axis)), axis, keepdims)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))

@@ -45,7 +45,7 @@ def random_layer(seed):
 
 def by_definition(x, filters, geometry, cotangent_of):
     x, filters = x.astype("float64"), filters.astype("float64")
-    stride, padding, dilation, _ = geometry
+    stride, padding, dilation, *_ = geometry
     spans = [(filters.shape[i] - 1) * dilation[i] + 1 for i in (0, 1)]
     counts = [(x.shape[i + 1] + sum(padding[i]) - spans[i]) // stride[i] + 1 for i in (0, 1)]
     y, dx, dw = np.zeros((len(x), *counts, filters.shape[3])), np.zeros(x.shape), np.zeros(filters.shape)

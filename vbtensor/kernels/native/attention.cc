@@ -108,6 +108,7 @@ KERNEL(attention_backward) {
         std::fill(d + h.visible(first + i), d + whole_vectors(seen), 0);
         real mean = sum(seen, [=](Index j) { return load(p + j) * load(d + j); });
         for (Index j = 0; j < seen; j += kLanes) store(d + j, load(p + j) * (load(d + j) - mean) * h.scale);
+        std::fill(d + h.visible(first + i), d + seen, 0);  // or a NaN in `mean` would reach hidden keys
       }
       queries.fill(q, h.rows.data(), 1, count);
       grads.fill(grad, h.value_rows.data(), 1, count);

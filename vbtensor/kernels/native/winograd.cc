@@ -2,15 +2,19 @@
 // conv_winograd.py has the method. Here a few tiles at a time go through both transforms and the products
 // while in the cache.
 //
-// The options are those of conv.cc. Both sides need a vector of channels or more.
+// Results that one bad value may have spoilt are worked out again directly, by the rules of conv_repair.py.
+//
+// The options are those of conv.h. Both sides need a vector of channels or more.
 #include <deque>
 
-#include "matmul.h"
+#include "conv.h"
 
 namespace {
 
 constexpr int kCells = 36;
 constexpr Index kChunk = 24;  // tiles
+constexpr real kMostPixelRatio = 64, kMostFilterRatio = 256;  // as in conv_repair.py
+constexpr real kMostGain = 1 << 20;                           // of the three transforms together
 
 constexpr real kA[6][4] = {{1, 0, 0, 0}, {1, 1, 1, 1},   {1, -1, 1, -1},
                            {1, 2, 4, 8}, {1, -2, 4, -8}, {0, 0, 0, 1}};
@@ -19,9 +23,37 @@ constexpr real kG[6][3] = {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4},
 constexpr real kB[6][6] = {{4, 0, -5, 0, 1, 0},  {0, -4, -4, 1, 1, 0}, {0, 4, -4, -1, 1, 0},
                            {0, -2, -1, 2, 1, 0}, {0, 2, -1, -2, 1, 0}, {0, 4, 0, -5, 0, 1}};
 
-// to = M @ from @ M.T, for each channel. A square of cells is an array of pointers to their channels.
+// The largest magnitude among some values. It compares their bits, which rank NaN above infinity.
+struct Peak {
+  Integers bits = {};
+
+  INLINE void see(Vector values) {
+    Integers size = (Integers)values & std::numeric_limits<Integer>::max();
+    bits = size > bits ? size : bits;
+  }
+  // Infinite if one was NaN.
+  INLINE real value() const {
+    Integer most = 0;
+    for (Index i = 0; i < kLanes; ++i) most = max(most, Integer(bits[i]));
+    real size;
+    std::memcpy(&size, &most, sizeof size);
+    return size < kInfinity ? size : kInfinity;
+  }
+};
+
+real largest(const std::vector<real>& values) { return *std::max_element(values.begin(), values.end()); }
+
+// Whether a magnitude in a row is `least` or above. Mostly the first one is.
+INLINE bool reaches(const real* row, Index count, real least) {
+  for (Index i = 0; i < count; ++i)
+    if (std::abs(row[i]) >= least) return true;
+  return false;
+}
+
+// to = M @ from @ M.T, for each channel. A square of cells is an array of pointers to their channels. It
+// gives the peak of `from`, which comes almost free here, and which the last transforms have no use for.
 template <const auto& kMatrix, bool kTransposed>
-void transform(real* const* from, real* const* to, Index channels) {
+real transform(real* const* from, real* const* to, Index channels) {
   constexpr int kShort = std::size(kMatrix[0]), kIn = kTransposed ? 6 : kShort,
                 kOut = kTransposed ? kShort : 6;
   auto mix = [](int row, const Vector* parts) __attribute__((always_inline)) {
@@ -31,12 +63,16 @@ void transform(real* const* from, real* const* to, Index channels) {
       if (real weight = kTransposed ? kMatrix[i][row] : kMatrix[row][i]) total += weight * parts[i];
     return total;
   };
+  Peak peak;
   for (Index next = 0; next < channels; next += kLanes) {
     Index c = min(next, channels - kLanes);  // the last vector may overlap the one before
     Vector line[kIn], half[kOut][kIn];
     for (int j = 0; j < kIn; ++j) {
 #pragma GCC unroll 6
-      for (int i = 0; i < kIn; ++i) line[i] = load(from[i * kIn + j] + c);
+      for (int i = 0; i < kIn; ++i) {
+        line[i] = load(from[i * kIn + j] + c);
+        if (!kTransposed) peak.see(line[i]);
+      }
 #pragma GCC unroll 6
       for (int i = 0; i < kOut; ++i) half[i][j] = mix(i, line);
     }
@@ -48,6 +84,7 @@ void transform(real* const* from, real* const* to, Index channels) {
         store(to[i * kOut + j] + c, mix(j, line) * real(kShort == 3 ? 1.0 / 576 : 1));
     }
   }
+  return peak.value();
 }
 
 struct Square {
@@ -87,7 +124,8 @@ class Tiles {
         outside_(images.shape(3)) {}
 
   Index count() const { return images_.shape(0) * down_ * across_; }
-  Square operator[](Index tile) {
+  Index channels() const { return images_.shape(3); }
+  Square operator[](Index tile) const {
     Index height = images_.shape(1), width = images_.shape(2), channels = images_.shape(3);
     Index top = tile / across_ % down_ * 4 - top_, left = tile % across_ * 4 - left_;
     real* image = images_.data() + tile / across_ / down_ * height * width * channels;
@@ -99,12 +137,42 @@ class Tiles {
                                                               : outside_.data();
     return square;
   }
+  bool inside(const real* cell) const { return cell != outside_.data(); }
 
  private:
   Array images_;
   Index side_, top_, left_, down_, across_;
-  std::vector<real> outside_;
+  mutable std::vector<real> outside_;
 };
+
+// Cell i of the 3 x 3 window that one of a tile's 4 x 4 pixels reads.
+INLINE const real* window_cell(const Square& source, int pixel, int i) {
+  return source.cells[(pixel / 4 + i / 3) * 6 + pixel % 4 + i % 3];
+}
+
+// Whether each pixel of a tile has a value of `least` or more, or reads only zeros. Those are set to 0.
+bool settle(const Tiles& sources, const Tiles& targets, Index tile, const Square& pixels, real least) {
+  for (int p = 0; p < 16; ++p) {
+    if (!targets.inside(pixels.cells[p]) || reaches(pixels.cells[p], targets.channels(), least)) continue;
+    const Square source = sources[tile];
+    Peak peak;
+    for (int i = 0; i < 9; ++i)
+      for_vectors(sources.channels(), [&](Index c, Index n) { peak.see(load(window_cell(source, p, i) + c, n)); });
+    if (peak.value() != 0) return false;
+    std::fill_n(pixels.cells[p], targets.channels(), 0);
+  }
+  return true;
+}
+
+// One tile by the definition, as a product of its patches.
+void repair(const Square& source, const Right& filters, const Square& pixels, Index inputs, Index outputs) {
+  const Index depth = 9 * inputs;
+  Scratch patches(16 * depth), results(16 * outputs);
+  for (int i = 0; i < 16 * 9; ++i) std::copy_n(window_cell(source, i / 9, i % 9), inputs, patches + i * inputs);
+  multiply({patches, steps(16, depth).data(), steps(depth, 1).data()}, filters,
+           {results, steps(16, outputs).data()}, 16, depth);
+  for (int p = 0; p < 16; ++p) std::copy_n(results + p * outputs, outputs, pixels.cells[p]);
+}
 
 // The adjoint in the images is the same correlation, with the filters flipped and transposed.
 void correlate(const Call& call, bool adjoint) {
@@ -114,11 +182,12 @@ void correlate(const Call& call, bool adjoint) {
               left = adjoint ? 2 - call.option(3) : call.option(3);
   const Offsets along = steps(inputs, 1);
   Transformed by_row(filters.shape(2), width);
+  std::vector<real> row_peaks(filters.shape(2));
   call.parallel(filters.shape(2), 4096 / width, [&](Index begin, Index end) {
     for (Index row = begin; row < end; ++row) {
       Square taps;
       for (int i = 0; i < 9; ++i) taps.cells[i] = filters.data() + (adjoint ? 8 - i : i) * tap + row * width;
-      transform<kG, false>(taps, by_row[row], width);
+      row_peaks[row] = transform<kG, false>(taps, by_row[row], width);
     }
   });
   std::deque<Right> weights;
@@ -128,16 +197,52 @@ void correlate(const Call& call, bool adjoint) {
       weights[i].fill(by_row.cell(i), (adjoint ? along : by_row.rows).data(), adjoint ? by_row.rows[1] : 1,
                       inputs);
   });
+  const real filter_peak = largest(row_peaks);
 
-  call.parallel(Tiles(y, y, 4, 0, 0).count(), kChunk, [&](Index begin, Index end) {
+  const Index count = Tiles(y, y, 4, 0, 0).count(), per_image = count / y.shape(0);
+  std::vector<std::atomic<bool>> spoilt(y.shape(0));
+  call.parallel(count, kChunk, [&](Index begin, Index end) {
     Tiles sources(x, y, 6, top, left), targets(y, y, 4, 0, 0);
     Transformed in(kChunk, inputs), out(kChunk, outputs);
-    for (Index t = begin; t < end; ++t) transform<kB, false>(sources[t], in[t - begin], inputs);
+    real peaks[kChunk];
+    for (Index t = begin; t < end; ++t)
+      peaks[t - begin] = transform<kB, false>(sources[t], in[t - begin], inputs);
     for (int i = 0; i < kCells; ++i)
       multiply({in.cell(i), in.rows.data(), along.data()}, weights[i], {out.cell(i), out.rows.data()},
                end - begin, inputs);
-    for (Index t = begin; t < end; ++t) transform<kA, true>(out[t - begin], targets[t], outputs);
+    for (Index t = begin; t < end; ++t) {
+      const Square pixels = targets[t];
+      transform<kA, true>(out[t - begin], pixels, outputs);
+      const real peak = peaks[t - begin], least = peak * filter_peak / kMostPixelRatio;
+      const bool finite = max<real>(peak, 1) * max<real>(filter_peak, 1) * inputs * kMostGain < kInfinity;
+      if (!finite || !settle(sources, targets, t, pixels, least)) spoilt[t / per_image] = true;
+    }
   });
+  if (std::find(spoilt.begin(), spoilt.end(), true) == spoilt.end()) return;
+
+  // Whole images, since in a small tile at the edge every pixel may read the huge value, and show nothing.
+  Right plain(9 * inputs, outputs);
+  const Offsets rows = adjoint ? Offsets{8 * tap} * steps(9, -tap) * along : steps(9 * inputs, outputs);
+  plain.fill(call, filters.data(), rows.data(), adjoint ? width : 1);
+  call.parallel(count, kChunk, [&](Index begin, Index end) {
+    Tiles sources(x, y, 6, top, left), targets(y, y, 4, 0, 0);
+    for (Index t = begin; t < end; ++t)
+      if (spoilt[t / per_image]) repair(sources[t], plain, targets[t], inputs, outputs);
+  });
+}
+
+// Whether a filter gradient is finite, and at least half of its entries other than 0 are `least` or above.
+bool trusted(Array filters, real least) {
+  Integers balance = {};
+  Peak peak;
+  for_vectors(filters.size(), [&](Index i, Index n) {
+    Vector v = load(filters.data() + i, n), size = v < 0 ? -v : v;
+    peak.see(v);
+    balance += size == 0 ? 0 : size >= least ? Integers{} + 1 : Integers{} - 1;
+  });
+  Index total = 0;
+  for (Index i = 0; i < kLanes; ++i) total += balance[i];
+  return peak.value() < kInfinity && total >= 0;
 }
 
 }  // namespace
@@ -156,6 +261,7 @@ KERNEL(winograd_conv2d_backward_filter) {
   const Offsets along = steps(inputs, 1);
   std::deque<Transformed> totals;
   for (Index first = 0; first < count; first += share) totals.emplace_back(inputs, outputs);
+  std::vector<real> x_peaks(count), grad_peaks(count);
   call.parallel(count, share, [&](Index begin, Index end) {
     Tiles images(x, grad, 6, call.option(2), call.option(3)), grads(grad, grad, 4, 0, 0);
     Transformed in(chunk, inputs), out(chunk, outputs);
@@ -164,8 +270,8 @@ KERNEL(winograd_conv2d_backward_filter) {
     for (Index first = begin; first < end; first += chunk) {
       Index size = min(chunk, end - first);
       for (Index t = 0; t < size; ++t) {
-        transform<kB, false>(images[first + t], in[t], inputs);
-        transform<kA, false>(grads[first + t], out[t], outputs);
+        x_peaks[first + t] = transform<kB, false>(images[first + t], in[t], inputs);
+        grad_peaks[first + t] = transform<kA, false>(grads[first + t], out[t], outputs);
       }
       for (int i = 0; i < kCells; ++i) {
         packed.fill(out.cell(i), out.rows.data(), 1, size);
@@ -183,4 +289,5 @@ KERNEL(winograd_conv2d_backward_filter) {
       transform<kG, true>(sums, taps, outputs);
     }
   });
+  if (!trusted(filters, largest(x_peaks) * largest(grad_peaks) / kMostFilterRatio)) sum_patches(call);
 }
