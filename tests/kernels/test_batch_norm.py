@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from vbtensor.kernels import norm
+from vbtensor.kernels.moments import moments
 
 
 def ours(x, weight, bias):
@@ -45,5 +46,5 @@ def test_half_precision_gradients_are_summed_in_float32(dtype):
 
 
 def test_a_large_mean_does_not_cancel_the_variance():
-    variance = norm.moments(jnp.array([10000.0, 10001, 10002]), (0,), 0).variance
+    variance = moments(jnp.array([10000.0, 10001, 10002]), (0,), 0).variance
     np.testing.assert_allclose(variance, [2 / 3], rtol=1e-6)

@@ -31,8 +31,9 @@ def images(y: Array, plain: Form, x: Array, filters: Array, tile: int | None = N
         blank = _pooled(peaks, taps, 1, margins) == 0  # such windows are common, and their result is known
         y = jnp.where(blank[..., None] & jnp.isfinite(y), 0, y)
         sizes = jnp.abs(y).sum(3) / y.shape[3]
-        whole = [(before, after + -n % tile) for (before, after), n in zip(margins, y.shape[1:3], strict=True)]
-        products = _pooled(peaks, tile + taps - 1, tile, whole) * jnp.abs(filters).max()
+        # One cell more all round than a tile reads, since each of its own outputs may hold the huge value.
+        wider = [(a + 1, b + 1 + -n % tile) for (a, b), n in zip(margins, y.shape[1:3], strict=True)]
+        products = _pooled(peaks, tile + taps + 1, tile, wider) * jnp.abs(filters).max()
         products = products.repeat(tile, 1).repeat(tile, 2)[:, : y.shape[1], : y.shape[2]]
         drowned = ~blank & (sizes * _MOST_PIXEL_RATIO < products)
         spoilt = (drowned | ~jnp.isfinite(sizes)).any((1, 2))

@@ -1,29 +1,18 @@
 """Norms whose statistics belong to one sample: layer, RMS and group normalisation."""
 
 import math
-from functools import partial
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .norm import moments
+from .moments import moments, standardised
 from .precision import rounded_once
 from .scaling import unit_of
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(1, 2))
 def _standardise(x: Array, axes: tuple[int, ...], eps: float) -> Array:
-    return moments(x, axes, eps).standardised
-
-
-@_standardise.defjvp
-def _standardise_jvp(axes: tuple[int, ...], eps: float, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    """The backward pass needs only the output and two independent sums; autodiff chains three."""
-    (y, inverse, *_), dot = moments(primals[0], axes, eps), tangents[0]
-    return y, inverse * (dot - dot.mean(axes, keepdims=True) - y * (dot * y).mean(axes, keepdims=True))
+    return standardised(x, moments(x, axes, eps), axes)[0]
 
 
 def _affine(y: Array, weight: Array | None, bias: Array | None) -> Array:

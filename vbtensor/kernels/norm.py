@@ -1,43 +1,12 @@
-"""Batch normalisation, over every axis but the last, and the moments that the other norms need too."""
+"""Batch normalisation, over every axis but the last."""
 
-import math
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .scaling import Axes, unit_of
-
-
-class Moments(NamedTuple):
-    """All keep the axes of x."""
-
-    standardised: Array
-    inverse: Array  # 1 / sqrt(variance + eps)
-    mean: Array
-    variance: Array  # biased
-
-
-def moments(x: Array, axes: Axes, eps: float) -> Moments:
-    """In at least float32. `standardised` and `inverse` are right even where the variance does not fit."""
-    x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
-    # Measured from the first value, so that equal values give exactly 0, and halved, so that no gap overflows.
-    first = tuple(slice(1) if i in axes or i - x.ndim in axes else slice(None) for i in range(x.ndim))
-    origin, floor = lax.stop_gradient(x[first]) * 0.5, math.sqrt(eps) / 2
-    gaps = x * 0.5 - origin
-    unit = unit_of(gaps, axes, floor)
-    scale = 1 / unit
-    middle = (gaps * scale).mean(axes, keepdims=True)
-    centred = gaps * scale - middle
-    square = jnp.square(centred).mean(axes, keepdims=True)
-    inverse = lax.rsqrt(square + jnp.square(floor / unit))  # XLA would square a factor first
-    return Moments(centred * inverse, inverse * scale / 2, (origin + middle * unit) * 2, square * unit * unit * 4)
-
-
-def _batch_moments(x: Array, eps: float) -> Moments:
-    return moments(x, tuple(range(x.ndim - 1)), eps)
+from .moments import Moments, moments, standardised
 
 
 def batch_norm(
@@ -49,23 +18,23 @@ def batch_norm(
     return (y if bias is None else y + bias).astype(x.dtype)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(3,))
-def _normalise(x: Array, weight: Array | None, bias: Array | None, eps: float) -> Array:
-    y = _batch_moments(x, eps).standardised
+@jax.custom_jvp
+def _normalise(x: Array, weight: Array | None, bias: Array | None, own: Moments) -> Array:
+    y = standardised(x, own, tuple(range(x.ndim - 1)))[0]
     y = y if weight is None else y * weight
-    return (y if bias is None else y + bias).astype(x.dtype)
+    return y if bias is None else y + bias
 
 
 @_normalise.defjvp
-def _normalise_jvp(eps: float, primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _normalise_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     """Arranged so that the backward pass has two sums over the batch, where JAX's own would have six."""
-    (x, weight, bias), (x_dot, weight_dot, bias_dot) = primals, tangents
-    (y, inverse, *_), axes = _batch_moments(x, eps), tuple(range(x.ndim - 1))
-    scaled = x_dot.astype(y.dtype) * (inverse if weight is None else inverse * weight)
+    (x, weight, _, own), (x_dot, weight_dot, bias_dot, _) = primals, tangents
+    axes = tuple(range(x.ndim - 1))
+    y, inverse = standardised(x, own, axes)
+    scaled = x_dot * (inverse if weight is None else inverse * weight)
     slope = (0 if weight is None else weight_dot) - (scaled * y).mean(axes)
-    offset = (0 if bias is None else bias_dot) - scaled.mean(axes)
-    y_dot = scaled + y * slope + offset
-    return _normalise(x, weight, bias, eps), y_dot.astype(x.dtype)
+    offset = (0 if bias_dot is None else bias_dot) - scaled.mean(axes)
+    return _normalise(*primals), scaled + y * slope + offset
 
 
 def batch_norm_training(
@@ -79,8 +48,9 @@ def batch_norm_training(
     momentum: float,
 ) -> tuple[Array, Array, Array]:
     """The output, normalised by the batch's own statistics, and the new running mean and variance."""
-    mean, variance = (a.ravel() for a in _batch_moments(lax.stop_gradient(x), eps)[2:])
-    y = _normalise(x, weight, bias, eps)
+    wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    own = moments(wide, tuple(range(x.ndim - 1)), eps)
+    y, mean, variance = _normalise(wide, weight, bias, own).astype(x.dtype), own.mean.ravel(), own.variance.ravel()
     count = x.size // x.shape[-1]
     unbiased = variance * (count / (count - 1))
     return (
