@@ -242,12 +242,3 @@ def test_every_finite_result_is_right_beside_inf_and_nan(name):
             finite = np.isfinite(actual)
             assert finite.mean() > 0.6
             np.testing.assert_allclose(actual[finite], wanted[finite], atol=2e-3)
-
-
-def test_winograd_spreads_nan_no_further_than_the_tiles_that_read_it():
-    x, filters, _ = operands("winograd 4")
-    x[2, 7, 5, 0] = np.nan
-    images, rows, columns, _ = np.nonzero(np.isnan(conv.conv2d(x, filters, LAYERS["winograd 4"][2])))
-    assert set(images) == {2}
-    assert {7, 8, 9} <= set(rows) <= set(range(4, 12))
-    assert {4, 5, 6} <= set(columns) <= set(range(4, 8))

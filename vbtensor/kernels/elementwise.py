@@ -172,17 +172,25 @@ def elu(x: Array, alpha: Array) -> Array:
     return jnp.where(x > 0, x, alpha * _expm1(jnp.where(x > 0, 0, x)))
 
 
-def _gated(x: Array, gate: Callable[[Array], Array], far: float) -> Array:
-    """x * gate(x), for a gate that is exactly 0 or 1 beyond `far`. A huge x then enters no product."""
-    near = jnp.where(x > far, far, jnp.where(x < -far, -far, x))
-    return jnp.where(x > far, x, near * gate(near))
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _gated(gate: Callable[[Array], Array], far: float, x: Array) -> Array:
+    """x * gate(x), for a gate that is exactly 0 or 1 beyond `far`."""
+    return x * gate(jnp.clip(x, -far, far))
+
+
+@_gated.defjvp
+def _gated_jvp(gate: Callable[[Array], Array], far: float, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """Autodiff would multiply the gradient by a huge x before it multiplies by the gate's slope of 0."""
+    near = jnp.clip(primals[0], -far, far)
+    share, growth = jax.jvp(gate, (near,), (near,))
+    return primals[0] * share, tangents[0] * (share + growth)
 
 
 @rounded_once
 def gelu(x: Array, *, approximate: bool) -> Array:
     if not approximate:
-        return _gated(x, lambda x: 0.5 * (1 + lax.erf(x * math.sqrt(0.5))), 40)
-    return _gated(x, lambda x: 0.5 * (1 + jnp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))), 20)
+        return _gated(lambda x: 0.5 * (1 + lax.erf(x * math.sqrt(0.5))), 40, x)
+    return _gated(lambda x: 0.5 * (1 + jnp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))), 20, x)
 
 
 @rounded_once
@@ -192,7 +200,7 @@ def sigmoid(x: Array) -> Array:
 
 @rounded_once
 def swish(x: Array) -> Array:
-    return _gated(x, lax.logistic, 800)
+    return _gated(lax.logistic, 800, x)
 
 
 @jax.custom_jvp

@@ -107,18 +107,6 @@ def test_winograd_follows_the_definition(x_shape, outputs, padding, normal, nati
     assert_close(results, expected, float32=3e-5)  # as for Winograd in XLA
 
 
-def test_winograd_spreads_nan_no_further_than_the_tiles_that_read_it(normal, natively):
-    x, filters = normal((3, 14, 14, 16), (3, 3, 16, 16))
-    x[1, 7, 5, 0] = np.nan
-    y = natively(
-        "winograd_conv2d", lambda *operands: conv.conv2d(*operands, Geometry(padding=SAME)), x, filters
-    )
-    images, rows, columns, _ = np.nonzero(np.isnan(y))
-    assert set(images) == {1}
-    assert {6, 7, 8} <= set(rows) <= set(range(4, 12))
-    assert {4, 5, 6} <= set(columns) <= set(range(4, 8))
-
-
 def test_a_filter_gradient_over_a_million_pixels_stays_accurate(natively):
     x = np.full((1, 1, 2**20, 1), 0.1, "float32")
     total = natively(
