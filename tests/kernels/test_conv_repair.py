@@ -22,13 +22,6 @@ LAYERS = {
 }
 
 
-@pytest.fixture(params=[False, True], ids=["xla", "native"], scope="module")
-def native(request):
-    vb.use_native_kernels(request.param)
-    yield request.param
-    vb.use_native_kernels(True)
-
-
 def operands(name):
     """Half of the images' and the gradient's values are 0, as after a ReLU."""
     x_shape, filter_shape, padding = LAYERS[name]
@@ -40,7 +33,7 @@ def operands(name):
 
 
 @cache
-def three_ops(name, native):
+def three_ops(name, either_form):
     geometry = Geometry(padding=LAYERS[name][2])
     return jax.jit(
         lambda x, filters, grad: (
@@ -70,11 +63,11 @@ def by_definition(name, x, filters, grad, *, padding_counts):
     return y, dx[:, top : top + x.shape[1], left : left + x.shape[2]], dw
 
 
-def assert_as_plain(name, native, arrays):
+def assert_as_plain(name, either_form, arrays):
     """Each result is held to the size of its own terms, which an outlier raises only if it is among them."""
     expected, padded = (by_definition(name, *arrays, padding_counts=choice) for choice in (False, True))
     terms = by_definition(name, *map(np.abs, arrays), padding_counts=False)
-    results = map(np.asarray, three_ops(name, native)(*arrays))
+    results = map(np.asarray, three_ops(name, either_form)(*arrays))
     for actual, wanted, other, size in zip(results, expected, padded, terms, strict=True):
         finite = np.isfinite(wanted)
         bound = 1e-5 * np.maximum(size, np.median(size[finite]))
@@ -91,40 +84,40 @@ def test_each_layer_takes_the_form_that_it_is_here_for(name):
 
 @pytest.mark.parametrize("value", [np.nan, -np.inf, 1e8, -1e5])
 @pytest.mark.parametrize("name", LAYERS)
-def test_one_bad_value_in_any_operand_stays_where_the_plain_form_keeps_it(name, value, native):
+def test_one_bad_value_in_any_operand_stays_where_the_plain_form_keeps_it(name, value, either_form):
     for operand in range(3):
         for place in [(1, 1, 1, 2), (-1, -1, -1, -1)]:
             arrays = operands(name)
             arrays[operand][place] = value
-            assert_as_plain(name, native, arrays)
+            assert_as_plain(name, either_form, arrays)
 
 
-def test_several_images_are_repaired(native):
+def test_several_images_are_repaired(either_form):
     x, filters, grad = operands("winograd 4")
     x[0, 3, 3, 0], x[4, 9, 9, 9], x[6, 0, 0, 1], grad[2:4, 5, 5] = np.nan, 1e8, np.inf, 1e8
-    assert_as_plain("winograd 4", native, [x, filters, grad])
+    assert_as_plain("winograd 4", either_form, [x, filters, grad])
 
 
-def test_windows_of_zeros_give_zeros(native):
+def test_windows_of_zeros_give_zeros(either_form):
     x, filters, grad = operands("winograd 5")
     x[:, 2:11, 3:9] = grad[:, 2:11, 3:9] = 0
-    y, dx, _ = three_ops("winograd 5", native)(x, filters, grad)
+    y, dx, _ = three_ops("winograd 5", either_form)(x, filters, grad)
     assert not y[:, 3:10, 4:8].any() and not dx[:, 3:10, 4:8].any()
 
 
-def test_an_outlier_under_a_weight_of_zero_changes_nothing(native):
+def test_an_outlier_under_a_weight_of_zero_changes_nothing(either_form):
     x, filters, grad = operands("winograd 5")
     x[3, 6, 6, 0], filters[:, :, 0] = 1e8, 0
     filters[1, 1, 0, 0] = 1
-    assert_as_plain("winograd 5", native, [x, filters, grad])
+    assert_as_plain("winograd 5", either_form, [x, filters, grad])
 
 
-def test_the_transforms_do_not_overflow_where_the_result_fits(native):
+def test_the_transforms_do_not_overflow_where_the_result_fits(either_form):
     x, filters, grad = operands("winograd 5")
-    assert_as_plain("winograd 5", native, [x * 5e37, filters * 1e-3, grad * 1e-4])
+    assert_as_plain("winograd 5", either_form, [x * 5e37, filters * 1e-3, grad * 1e-4])
 
 
-def test_one_nan_pixel_makes_nine(native, mode):
+def test_one_nan_pixel_makes_nine(either_form, mode):
     x = np.ones((8, 16, 16, 32), "float32")
     x[0, 5, 5, 0] = np.nan
     y = mode(lambda x: vb.conv2d(x, vb.ones(3, 3, 32, 32), padding=1))(vb.tensor(x)).numpy()

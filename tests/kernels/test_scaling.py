@@ -95,7 +95,9 @@ def test_reductions_and_their_gradients_follow_the_scale(name, dtype, mode):
     run, (y, grad) = with_gradient(mode, op), reference(formula, VALUES)
     for scale in SCALES[dtype]:
         factor = scale ** (degree - 1)
-        for actual, wanted in zip(run(VALUES * scale, dtype), (y * scale * factor, grad * factor), strict=True):
+        for actual, wanted in zip(
+            run(VALUES * scale, dtype), (y * scale * factor, grad * factor), strict=True
+        ):
             assert_close(actual, wanted, dtype)
 
 
@@ -136,12 +138,15 @@ def test_running_statistics_that_fit_are_finite(mode):
         (vb.std, [-3e19, 3e19], 3e19, [-0.5, 0.5]),
         (vb.norm, [3e-20, 4e-20], 5e-20, [0.6, 0.8]),
         (vb.mean, [3e38, 3e38], 3e38, [0.5, 0.5]),
+        (vb.mean, [3e38] * 5000, 3e38, [2e-4] * 5000),
         (vb.mean, [2e-38, 2e-38], 2e-38, [0.5, 0.5]),
         (vb.sum, [3e38, 3e38, 3e38, -3e38, -3e38], 3e38, [1] * 5),
         (lambda x: x.cumsum(0)[2], [3e38, 3e38, -3e38], 3e38, [1] * 3),
         (vb.prod, [1e30, 1e30, 1e-30, 2e-30], 2, [2e-30, 2e-30, 2e30, 1e30]),
         (vb.prod, [1e-30, 1e-30, -1e30, 1e30], -1, [-1e30, -1e30, 1e-30, -1e-30]),
-        (vb.prod, [4.0] * 200 + [0.25] * 200, 1, [0.25] * 200 + [4] * 200),
+        (vb.prod, [4.0] * 2500 + [0.25] * 2500, 1, [0.25] * 2500 + [4] * 2500),
+        (vb.prod, [1e30, 1e30], np.inf, [1e30, 1e30]),
+        (vb.prod, [1e-30, 1e-30], 0, [1e-30, 1e-30]),
         (vb.logsumexp, [3e38, -3e38, 3e38], 3e38, [0.5, 0, 0.5]),
         (lambda x: vb.softplus(x, 1e20), [1e30, -1e30], [1e30, 0], [1, 0]),
         (vb.swish, [3e38, -3e38], [3e38, 0], [1, 0]),

@@ -22,8 +22,10 @@ Form = Callable[[Array, Array], Array]
 _MOST_PIXEL_RATIO, _MOST_FILTER_RATIO = 64, 256
 
 
-def images(y: Array, plain: Form, x: Array, filters: Array, tile: int | None = None, margins: Any = ()) -> Array:
-    """Repair `y`, which stands for `plain(x, filters)`. Winograd gives its tile and the margins around `x`."""
+def images(
+    y: Array, plain: Form, x: Array, filters: Array, tile: int | None = None, margins: Any = ()
+) -> Array:
+    """Repair `y`, which stands for `plain(x, filters)`. Winograd gives its tile and the margins of `x`."""
     if tile is None:
         spoilt = ~jnp.isfinite(y.sum((1, 2, 3)))
     else:
@@ -72,5 +74,7 @@ def _image(batch: Array, index: Array) -> Array:
 def _pooled(peaks: Array, size: int, stride: int, margins: Any) -> Array:
     """The largest in each square of (batch, height, width) magnitudes."""
     zero = jnp.zeros((), peaks.dtype)
-    pooled: Array = lax.reduce_window(peaks, zero, lax.max, (1, size, size), (1, stride, stride), [(0, 0), *margins])
+    pooled: Array = lax.reduce_window(
+        peaks, zero, lax.max, (1, size, size), (1, stride, stride), [(0, 0), *margins]
+    )
     return pooled

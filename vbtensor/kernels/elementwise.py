@@ -179,7 +179,9 @@ def _gated(gate: Callable[[Array], Array], far: float, x: Array) -> Array:
 
 
 @_gated.defjvp
-def _gated_jvp(gate: Callable[[Array], Array], far: float, primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _gated_jvp(
+    gate: Callable[[Array], Array], far: float, primals: Any, tangents: Any
+) -> tuple[Array, Array]:
     """Autodiff would multiply the gradient by a huge x before it multiplies by the gate's slope of 0."""
     near = jnp.clip(primals[0], -far, far)
     share, growth = jax.jvp(gate, (near,), (near,))
@@ -212,7 +214,18 @@ def log1p_exp(x: Array) -> Array:
 log1p_exp.defjvps(lambda tangent, _, x: tangent * lax.logistic(x))
 
 
+@jax.custom_jvp
+def _softplus(x: Array, beta: Array) -> Array:
+    # From 40 on the result rounds to x, and the product may overflow.
+    return jnp.where(beta * x > 40, x, log1p_exp(beta * x) / beta)
+
+
+_softplus.defjvps(
+    lambda tangent, _, x, beta: tangent * lax.logistic(beta * x),
+    lambda tangent, y, x, beta: tangent * (x * lax.logistic(beta * x) - y) / beta,
+)
+
+
 @rounded_once
 def softplus(x: Array, beta: Array) -> Array:
-    straight = beta * x > 40  # from here on the result rounds to x, and the product may overflow
-    return jnp.where(straight, x, log1p_exp(beta * jnp.where(straight, 0, x)) / beta)
+    return _softplus(x, beta)

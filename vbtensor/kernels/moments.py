@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from .primitive import define, partitioned
@@ -61,14 +62,16 @@ def _measure_in_units(x: Array, *, axes: Axes, eps: float) -> list[Array]:
 
 
 def _measure_on_cpu(x: Array, *, axes: Axes, eps: float) -> list[Array]:
-    """The obvious two passes wherever they do: a CPU writes out most of what it sums, and branches for free."""
+    """The obvious passes first, since a CPU writes out most of what it sums, and branches for free."""
     mean = x.mean(axes, keepdims=True)
     variance = jnp.square(x - mean).mean(axes, keepdims=True)
-    inverse, info = lax.rsqrt(variance + eps), jnp.finfo(x.dtype)
+    inverse, info = lax.rsqrt(variance + eps), np.finfo(x.dtype)
     # No square overflowed, none that counts vanished, and the rounding of the mean does not show.
     sound = jnp.isfinite(variance) & (variance + eps > info.tiny / info.eps) & (jnp.abs(mean) * inverse < 256)
     obvious = [mean * 0.5, jnp.full_like(mean, 2), jnp.zeros_like(mean), inverse, mean, variance]
-    found: list[Array] = lax.cond(sound.all(), lambda: obvious, lambda: _measure_in_units(x, axes=axes, eps=eps))
+    found: list[Array] = lax.cond(
+        sound.all(), lambda: obvious, lambda: _measure_in_units(x, axes=axes, eps=eps)
+    )
     return found
 
 

@@ -50,7 +50,11 @@ def batch_norm_training(
     """The output, normalised by the batch's own statistics, and the new running mean and variance."""
     wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
     own = moments(wide, tuple(range(x.ndim - 1)), eps)
-    y, mean, variance = _normalise(wide, weight, bias, own).astype(x.dtype), own.mean.ravel(), own.variance.ravel()
+    y, mean, variance = (
+        _normalise(wide, weight, bias, own).astype(x.dtype),
+        own.mean.ravel(),
+        own.variance.ravel(),
+    )
     count = x.size // x.shape[-1]
     unbiased = variance * (count / (count - 1))
     return (

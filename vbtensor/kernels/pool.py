@@ -99,12 +99,20 @@ def _search(x: jax.Array, window: Window) -> Pair:
 
     row, column = (lax.broadcasted_iota(jnp.int32, x.shape, axis) for axis in (1, 2))
     start = _lowest(x.dtype), jnp.int32(np.iinfo(jnp.int32).max)
-    found: Pair = _reduce((x, row * x.shape[2] + column), start, better, window)
+    found: Pair = _reduce((lax.stop_gradient(x), row * x.shape[2] + column), start, better, window)
     return found
 
 
-def _plain_max(x: jax.Array, *, window: Window) -> jax.Array:
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _plain_max(x: jax.Array, window: Window) -> jax.Array:
     return _search(x, window)[0]
+
+
+@_plain_max.defjvp
+def _plain_max_jvp(window: Window, primals: Any, tangents: Any) -> Pair:
+    """For a gradient taken outside `jax.vmap`, which has by then put this form in the primitive's place."""
+    winner = _plain_winner(*primals, window=window)
+    return _plain_max(primals[0], window), _plain_take(tangents[0], winner, window=window)
 
 
 def _plain_winner(x: jax.Array, *, window: Window) -> jax.Array:

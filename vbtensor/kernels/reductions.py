@@ -27,7 +27,9 @@ def sum(x: Array, *, axis: Axes, keepdims: bool) -> Array:
 
 
 def prod(x: Array, *, axis: Axes, keepdims: bool) -> Array:
-    return _kept(_accumulated(jnp.prod, x, partial(multiplied_out, axis), axis=axis, keepdims=True), axis, keepdims)
+    return _kept(
+        _accumulated(jnp.prod, x, partial(multiplied_out, axis), axis=axis, keepdims=True), axis, keepdims
+    )
 
 
 def cumsum(x: Array, *, axis: int) -> Array:
@@ -132,7 +134,9 @@ def _norm(x: Array, order: float, axis: Axes) -> Array:
 @rounded_once
 def norm(x: Array, *, ord: float, axis: Axes, keepdims: bool) -> Array:
     plain = partial(_norm, order=ord, axis=axis)
-    return _kept(plain(x) if ord in (1, math.inf) else in_units(plain, 1, x, unit_of(x, axis)), axis, keepdims)
+    return _kept(
+        plain(x) if ord in (1, math.inf) else in_units(plain, 1, x, unit_of(x, axis)), axis, keepdims
+    )
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 Axes = tuple[int, ...]
@@ -21,7 +22,7 @@ def unit_of(x: Array, axes: Axes, least: float = 0) -> Array:
 
     Neither it nor its reciprocal is denormal, which a CPU would read as 0. It counts as a constant.
     """
-    info, bits = jnp.finfo(x.dtype), jnp.dtype(f"int{8 * x.dtype.itemsize}")
+    info, bits = np.finfo(x.dtype), jnp.dtype(f"int{8 * x.dtype.itemsize}")
     tiny = float(info.tiny)
     peak = jnp.abs(lax.stop_gradient(x)).max(axes, keepdims=True, initial=0)
     peak = jnp.clip(peak, max(least, tiny), 1 / tiny)
@@ -51,7 +52,8 @@ def added_up(linear: Function, x: Array) -> Array:
     """
     unit = 2.0 ** (math.ceil(math.log2(x.size + 1)) if isinstance(x.size, int) else 40)
     y = linear(x)
-    return jnp.where(jnp.isfinite(y), y, linear(x * (1 / unit)) * unit)
+    fits = jnp.isfinite(y)
+    return _shortcut(x, fits, lambda: y, lambda: jnp.where(fits, y, linear(x * (1 / unit)) * unit))
 
 
 @added_up.defjvp
@@ -60,12 +62,27 @@ def _added_up_jvp(linear: Function, primals: Any, tangents: Any) -> tuple[Array,
 
 
 def multiplied_out(axes: Axes, product: Function, x: Array) -> Array:
-    """`product(x)`, which keeps its axes. Where that left the range, fractions and exponents are kept apart."""
+    """`product(x)`, which keeps its axes. Where it left the range, exponents are added apart."""
     if not isinstance(x.size, int) or x.size == 0:
         return product(x)
-    plain, apart = (form(lax.stop_gradient(x)) for form in (product, partial(_product_apart, axes)))
-    lost = ~jnp.isfinite(plain) | ((plain == 0) & (apart != 0))
-    return jnp.where(lost, _product_apart(axes, jnp.where(lost, x, 1)), product(jnp.where(lost, 1, x)))
+    fixed = lax.stop_gradient(x)
+    plain = product(fixed)
+    fits = jnp.isfinite(plain) & ((plain != 0) | (fixed == 0).any(axes, keepdims=True))
+
+    def careful() -> Array:
+        apart = _product_apart(axes, fixed)
+        lost = ~fits & (apart != plain) & ~jnp.isnan(apart)
+        return jnp.where(lost, _product_apart(axes, jnp.where(lost, x, 1)), product(jnp.where(lost, 1, x)))
+
+    return _shortcut(x, fits, lambda: product(x), careful)
+
+
+def _shortcut(x: Array, fits: Array, plain: Callable[[], Array], careful: Callable[[], Array]) -> Array:
+    """`careful()`, which a CPU skips for a large x if all fits. On a GPU a branch would wait for the host."""
+    if not isinstance(x.size, int) or x.size <= 2**12:
+        return careful()
+    y: Array = lax.platform_dependent(cpu=lambda: lax.cond(fits.all(), plain, careful), default=careful)
+    return y
 
 
 def _product_apart(axes: Axes, x: Array) -> Array:
@@ -76,6 +93,8 @@ def _product_apart(axes: Axes, x: Array) -> Array:
     while len(fractions) > 1:  # 64 fractions, each a half or more, cannot vanish
         count = min(len(fractions), 64)
         ones = jnp.ones((-len(fractions) % count, *shape), x.dtype)
-        fractions, exponents = jnp.frexp(jnp.concatenate([fractions, ones]).reshape(count, -1, *shape).prod(0))
+        fractions, exponents = jnp.frexp(
+            jnp.concatenate([fractions, ones]).reshape(count, -1, *shape).prod(0)
+        )
         exponent += exponents.sum(0)
     return jnp.ldexp(fractions[0], exponent)

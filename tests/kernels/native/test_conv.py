@@ -81,6 +81,16 @@ def test_the_three_kernels_follow_the_definition(name, any_layer, normal, native
 
 @pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("value", [np.inf, np.nan])
+@pytest.mark.parametrize("kernel", ["conv2d_backward_input", "winograd_conv2d_backward_input"])
+def test_a_bad_weight_reaches_only_the_cells_under_it(value, kernel, normal, natively, assert_close):
+    x, filters = normal((7, 14, 14, 16), (3, 3 if "winograd" in kernel else 2, 16, 21))
+    filters[2, 0, 5, 1] = value
+    cotangent, expected = by_definition(x, filters, Geometry(), normal)
+    assert_close(natively(kernel, all_three(Geometry()), x, filters, cotangent), expected, float32=3e-5)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("value", [np.inf, np.nan])
 def test_a_bad_pixel_reaches_only_the_results_that_read_it(value, normal, natively, assert_close):
     *shapes, geometry = LAYERS["several images a chunk"]
     x, filters = normal(*shapes)

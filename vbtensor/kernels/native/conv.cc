@@ -52,6 +52,7 @@ KERNEL(conv2d_backward_input) {
       correlate(call, chunks, weights, x.data() + i * cells.row + j * cells.pixel,
                 {cells.image, strides[0] * cells.row, strides[1] * cells.pixel});
     }
+  repair_input_gradient(call);
 }
 
 KERNEL(conv2d_backward_filter) { sum_patches(call); }

@@ -1,4 +1,4 @@
-// The patches of NHWC images, read in place from padded chunks, and the filter gradient that they give.
+// The patches of NHWC images, read in place from padded chunks, and what conv.cc and winograd.cc both need.
 //
 // The options are the stride, the padding before the image and the dilation, each for rows and then columns.
 #pragma once
@@ -134,4 +134,38 @@ inline void sum_patches(const Call& call) {
     }
   });
   add_rows(others, shares - 1, size, filters.data());
+}
+
+// As a correlation, the input gradient multiplies weights by the zeros around the gradient, which the
+// definition never does. So a channel with a weight that is not finite is worked out again, tap by tap.
+inline void repair_input_gradient(const Call& call) {
+  Array grad = call.operand(0), filters = call.operand(1), x = call.result(0);
+  const Index inputs = x.shape(3), outputs = grad.shape(3), taps = filters.shape(0) * filters.shape(1);
+  auto weights = [&](Index tap, Index c) { return filters.data() + (tap * inputs + c) * outputs; };
+  std::vector<Index> spoilt;
+  for (Index c = 0; c < inputs; ++c) {
+    Vector zeros = {};
+    for (Index tap = 0; tap < taps; ++tap)
+      for_vectors(outputs, [&](Index o, Index n) { zeros += 0 * load(weights(tap, c) + o, n); });
+    if (sum(1, [&](Index) { return zeros; }) != 0) spoilt.push_back(c);
+  }
+  if (spoilt.empty()) return;
+  const Axis down = forward_axis(call, 0, x, grad, filters), across = forward_axis(call, 1, x, grad, filters);
+  call.parallel(x.shape(0), [&](Index image) {
+    real* cells = x.data() + image * steps_of(x).image;
+    for (Index cell = 0; cell < down.size * across.size; ++cell)
+      for (Index c : spoilt) cells[cell * inputs + c] = 0;
+    for (Index pixel = 0; pixel < down.count * across.count; ++pixel) {
+      const real* from = grad.data() + image * steps_of(grad).image + pixel * outputs;
+      for (Index tap = 0; tap < taps; ++tap) {
+        Index i = pixel / across.count * down.stride + down.taps[tap / filters.shape(1)],
+              j = pixel % across.count * across.stride + across.taps[tap % filters.shape(1)];
+        if (i < 0 || i >= down.size || j < 0 || j >= across.size) continue;
+        for (Index c : spoilt)
+          cells[(i * across.size + j) * inputs + c] += sum(outputs, [&](Index o) {
+            return load(from + o, outputs - o) * load(weights(tap, c) + o, outputs - o);
+          });
+      }
+    }
+  });
 }

@@ -12,7 +12,7 @@
 namespace {
 
 constexpr int kCells = 36;
-constexpr Index kChunk = 24;  // tiles
+constexpr Index kChunk = 24;                                  // tiles
 constexpr real kMostPixelRatio = 64, kMostFilterRatio = 256;  // as in conv_repair.py
 constexpr real kMostGain = 1 << 20;                           // of the three transforms together
 
@@ -157,7 +157,8 @@ bool settle(const Tiles& sources, const Tiles& targets, Index tile, const Square
     const Square source = sources[tile];
     Peak peak;
     for (int i = 0; i < 9; ++i)
-      for_vectors(sources.channels(), [&](Index c, Index n) { peak.see(load(window_cell(source, p, i) + c, n)); });
+      for_vectors(sources.channels(),
+                  [&](Index c, Index n) { peak.see(load(window_cell(source, p, i) + c, n)); });
     if (peak.value() != 0) return false;
     std::fill_n(pixels.cells[p], targets.channels(), 0);
   }
@@ -168,7 +169,8 @@ bool settle(const Tiles& sources, const Tiles& targets, Index tile, const Square
 void repair(const Square& source, const Right& filters, const Square& pixels, Index inputs, Index outputs) {
   const Index depth = 9 * inputs;
   Scratch patches(16 * depth), results(16 * outputs);
-  for (int i = 0; i < 16 * 9; ++i) std::copy_n(window_cell(source, i / 9, i % 9), inputs, patches + i * inputs);
+  for (int i = 0; i < 16 * 9; ++i)
+    std::copy_n(window_cell(source, i / 9, i % 9), inputs, patches + i * inputs);
   multiply({patches, steps(16, depth).data(), steps(depth, 1).data()}, filters,
            {results, steps(16, outputs).data()}, 16, depth);
   for (int p = 0; p < 16; ++p) std::copy_n(results + p * outputs, outputs, pixels.cells[p]);
@@ -249,7 +251,10 @@ bool trusted(Array filters, real least) {
 
 KERNEL(winograd_conv2d) { correlate(call, false); }
 
-KERNEL(winograd_conv2d_backward_input) { correlate(call, true); }
+KERNEL(winograd_conv2d_backward_input) {
+  correlate(call, true);
+  repair_input_gradient(call);
+}
 
 // Each share of the tiles has a total of its own. The shares depend on the shapes alone.
 KERNEL(winograd_conv2d_backward_filter) {
