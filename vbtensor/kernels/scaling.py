@@ -53,7 +53,12 @@ def added_up(linear: Function, x: Array) -> Array:
     unit = 2.0 ** (math.ceil(math.log2(x.size + 1)) if isinstance(x.size, int) else 40)
     y = linear(x)
     fits = jnp.isfinite(y)
-    return _shortcut(x, fits, lambda: y, lambda: jnp.where(fits, y, linear(x * (1 / unit)) * unit))
+
+    def careful() -> Array:
+        return jnp.where(fits, y, linear(x * (1 / unit)) * unit)
+
+    short = isinstance(x.size, int) and x.size < 16 * y.size  # both sums then fuse into one pass
+    return careful() if short else _shortcut(x, fits, lambda: y, careful)
 
 
 @added_up.defjvp
