@@ -8,6 +8,7 @@ from vbtensor.core.dispatch import apply
 from vbtensor.core.keywords import pytorch_keywords
 from vbtensor.kernels import norm
 from vbtensor.ops.arguments import as_array, cast, working_in
+from vbtensor.ops.layer_norm import checked_eps
 
 
 class BatchNorm(vb.Module):
@@ -28,7 +29,7 @@ class BatchNorm(vb.Module):
         super().__init__()
         if momentum is None or not 0 <= momentum <= 1:
             raise ValueError(f"BatchNorm: momentum must be from 0 to 1, got {momentum}.")
-        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.num_features, self.eps, self.momentum = num_features, checked_eps("BatchNorm", eps), momentum
         self.weight = vb.Parameter(vb.ones(num_features)) if affine else None
         self.bias = vb.Parameter(vb.zeros(num_features)) if affine else None
         self.register_buffer("running_mean", vb.zeros(num_features))
