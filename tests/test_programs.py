@@ -68,7 +68,7 @@ def test_a_gan_with_a_gradient_penalty_learns_a_gaussian():
     centre, spread = vb.tensor([2.0, -1.0]), 0.5
     generator, critic = layers.Linear(2, 2), mlp(2, 32, 1)
     generator_optimizer = training.Adam(generator.parameters(), lr=0.02, betas=(0.5, 0.9))
-    critic_optimizer = training.Adam(critic.parameters(), lr=0.02, betas=(0.5, 0.9))
+    critic_optimizer = training.Adam(critic.parameters(), lr=0.005, betas=(0.5, 0.9))
 
     @vb.jit
     def step(real, train_generator):
@@ -89,8 +89,8 @@ def test_a_gan_with_a_gradient_penalty_learns_a_gaussian():
             critic.requires_grad_(True)
         return slope.norm(2, axis=1).max()
 
-    for i in range(400):
-        generator_optimizer.lr = 0.05 * (1 - i / 400)
+    for i in range(2000):  # long and gentle enough for the outcome not to hang on the last bits
+        generator_optimizer.lr = 0.02 * (1 - i / 2000)
         steepest = step(centre + spread * vb.randn(128, 2), i % 3 == 2)
 
     samples = generator(vb.randn(128, 2)).numpy()

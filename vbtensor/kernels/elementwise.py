@@ -108,6 +108,11 @@ def rsqrt(x: Array) -> Array:
     return 1 / jnp.sqrt(x)
 
 
+def _erf(x: Array) -> Array:
+    """jax 0.10.0's stops just short of 1, which GELU would multiply by a huge x."""
+    return jnp.where(jnp.abs(x) > 6, jnp.sign(x), lax.erf(x))
+
+
 @rounded_once
 def erf(x: Array) -> Array:
     return lax.erf(x)
@@ -191,7 +196,7 @@ def _gated_jvp(
 @rounded_once
 def gelu(x: Array, *, approximate: bool) -> Array:
     if not approximate:
-        return _gated(lambda x: 0.5 * (1 + lax.erf(x * math.sqrt(0.5))), 40, x)
+        return _gated(lambda x: 0.5 * (1 + _erf(x * math.sqrt(0.5))), 40, x)
     return _gated(lambda x: 0.5 * (1 + jnp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))), 20, x)
 
 
