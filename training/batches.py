@@ -119,6 +119,18 @@ def _leaf_types(values: Sequence[Any]) -> set[type]:
     return (kinds - {list, tuple}).union(*(_leaf_types(v) for v in values if type(v) in (list, tuple)))
 
 
+def readable(values: Any) -> NDArray[Any]:
+    """`np.asarray`, with errors that say what to do about another library's array."""
+    if hasattr(type(values), "toarray"):
+        raise TypeError(
+            "DataLoader: a sparse matrix is no array. Give matrix.toarray(), or a data set of its rows."
+        )
+    try:
+        return np.asarray(values)
+    except (TypeError, RuntimeError):
+        return host_array(values)  # fails too, and explains
+
+
 def _as_numpy(values: Any) -> NDArray[Any]:
     """A view of an array, so that a memory map stays on disk. Python's numbers give int64 or float32."""
     if isinstance(values, vb.Tensor):
@@ -128,7 +140,7 @@ def _as_numpy(values: Any) -> NDArray[Any]:
             "DataLoader: a tensor has no mask. Choose what masked cells hold: array.filled(value)."
         )
     if not isinstance(values, list | range):
-        return np.asarray(values)
+        return readable(values)
     try:
         array = np.asarray(values)
     except ValueError:  # of different lengths: a collate_fn can pad them
@@ -155,7 +167,7 @@ def _as_tensor(value: Any) -> Any:
         return [as_tensors(item) for item in value]
     if isinstance(value, vb.Tensor | str) or not hasattr(value, "__array__"):
         return value
-    array = np.asarray(value)
+    array = readable(value)
     if array.dtype.kind in "OUSMm":
         return array.tolist()
     with x64(array.dtype.itemsize == 8):

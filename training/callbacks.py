@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 import vbtensor as vb
 
 from .checkpoint import Stateful
@@ -28,6 +26,8 @@ class Callbacks:
         self._stateful: list[Any] = [callback for callback in callbacks if isinstance(callback, Stateful)]
         self._labels = [_label(callback) for callback in self._stateful]
         self._stopped_by: list[str] = []  # an `EarlyStopping` is not listed, as the history tells
+        for stopper in self.stoppers:
+            stopper._has_gaps = stopper.monitor not in columns
         if len(self.stoppers) == len(callbacks):
             self.check_monitors(columns)
 
@@ -45,10 +45,14 @@ class Callbacks:
         lengths = {name: len(column) for name, column in history.items()}
         modes, self._stopped_by = _modes(model), []
         for callback in self._all:
+            for stopper in self.stoppers:  # a callback may change the weights that have been scored
+                recorded = not stopper._has_gaps or len(history.get(stopper.monitor, ())) > lengths.get(
+                    stopper.monitor, 0
+                )
+                if recorded and stopper.restore_best and stopper._scored is None:
+                    stopper._scored = stopper._snapshot(model)
             if not any(callback is stopper for stopper in late):
-                answer = callback(model, history)
-                # Not any truthy value: a lambda often returns whatever its last call did, such as a figure.
-                if isinstance(answer, bool | np.bool_) and answer and not isinstance(callback, EarlyStopping):
+                if _is_true(callback(model, history)) and not isinstance(callback, EarlyStopping):
                     self._stopped_by.append(_name(callback))
                 modes = _modes(model) if model.training else modes
         for module, training in modes:
@@ -58,6 +62,8 @@ class Callbacks:
         for stopper in late:
             if stopper.monitor in history:
                 stopper(model, history)
+        for stopper in self.stoppers:
+            stopper._scored = None
 
     def have_stopped(self, history: History) -> bool:
         """Whether one of them has ended the run. Without that callback, or with more patience, it goes on."""
@@ -95,8 +101,20 @@ class Callbacks:
         return found
 
 
+def _is_true(answer: Any) -> bool:
+    """Not any truthy value: a lambda often returns whatever its last call did, such as a figure."""
+    is_flag = str(getattr(answer, "dtype", "")).endswith("bool") and math.prod(answer.shape) == 1
+    return answer is True or (is_flag and bool(answer))
+
+
 def _name(callback: Any) -> str:
-    return str(getattr(getattr(callback, "func", callback), "__qualname__", type(callback).__qualname__))
+    function = getattr(callback, "func", callback)
+    name = str(getattr(function, "__qualname__", type(callback).__qualname__))
+    if not name.endswith("<lambda>"):
+        return name
+    code = function.__code__  # what it mentions, and not its line, which any edit above would move
+    constants = [x for x in code.co_consts if isinstance(x, int | float | str)]
+    return f"{name} {[*code.co_names, *code.co_freevars, *constants]}"
 
 
 def _label(callback: Stateful) -> list[str]:

@@ -9,16 +9,22 @@ import jax.numpy as jnp
 
 import vbtensor as vb
 from vbtensor.core.dispatch import apply
+from vbtensor.core.faults import Range
 from vbtensor.core.variable import write_together
 
 
 @vb.no_grad
 def clip_grad_norm_(
-    parameters: vb.Tensor | Iterable[vb.Tensor], max_norm: float | vb.Tensor, norm_type: float = 2.0
+    parameters: vb.Tensor | Iterable[vb.Tensor],
+    max_norm: float | vb.Tensor,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
 ) -> vb.Tensor:
     """Scale the gradients in place so that their joint norm is at most `max_norm`. Gives the norm before.
 
     The scale is `min(1, max_norm / (norm + 1e-6))`. `norm_type` is the p of the norm, and may be `math.inf`.
+    With `error_if_nonfinite`, a norm that is not finite raises `RuntimeError`. `foreach` changes nothing.
     """
     if isinstance(parameters, vb.Module):
         raise TypeError("clip_grad_norm_ takes parameters and not a module. Pass model.parameters().")
@@ -38,6 +44,11 @@ def clip_grad_norm_(
     if not gradients:
         return vb.tensor(0.0)
     results: tuple[vb.Tensor, ...] = apply(_clip_grad_norm, max_norm, *gradients, order=float(norm_type))
+    if error_if_nonfinite:
+        message = (
+            "clip_grad_norm_: the norm of the gradients is not finite. vb.detect_anomaly() finds the op."
+        )
+        Range(1, 2, message, error=RuntimeError).require(vb.isfinite(results[0]).astype(vb.int32)._read())
     write_together(zip(gradients, (clipped._read() for clipped in results[1:]), strict=True))
     return results[0]
 

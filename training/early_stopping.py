@@ -1,7 +1,7 @@
 """Stopping a run that no longer improves."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import vbtensor as vb
@@ -9,6 +9,8 @@ from vbtensor.ops.placement import snapshot
 
 from .history import History
 from .loader import whole_number
+
+_OUTSIDE = "outside the model "
 
 
 class EarlyStopping:
@@ -23,6 +25,11 @@ class EarlyStopping:
 
     `best_epoch` counts from 1, and is 0 until there is one.
     """
+
+    # `fit` sets these for a run.
+    _outside: Sequence[vb.Tensor] = ()  # trained tensors that are not in the model
+    _has_gaps = False  # whether NaN means that a callback recorded nothing
+    _scored: Mapping[str, Any] | None = None  # the weights when this epoch's value was recorded
 
     def __init__(
         self,
@@ -49,8 +56,21 @@ class EarlyStopping:
         if not self.best_epoch:
             self._weights = None
         elif self.best_epoch == len(history[self.monitor]) and self.restore_best:
-            self._weights = weights_of(model)
+            self._weights = self._scored or self._snapshot(model)
+        self._scored = None
         return self._has_waited(history)
+
+    def _snapshot(self, model: vb.Module) -> dict[str, Any]:
+        return weights_of(model) | {f"{_OUTSIDE}{i}": snapshot(x) for i, x in enumerate(self._outside)}
+
+    def _restore_model(self, model: vb.Module) -> None:
+        model.load_state_dict({k: x for k, x in (self._weights or {}).items() if not k.startswith(_OUTSIDE)})
+
+    @vb.no_grad
+    def _restore_outside(self) -> None:
+        for index, tensor in enumerate(self._outside):
+            if (best := (self._weights or {}).get(f"{_OUTSIDE}{index}")) is not None:
+                tensor.copy_(best.numpy())
 
     def _best_in(self, history: History) -> int:
         # Worked out from the whole history, so that one instance can serve several runs.
@@ -62,17 +82,21 @@ class EarlyStopping:
         return best_epoch
 
     def _has_waited(self, history: History) -> bool:
-        """Whether the best epoch lies `patience` or more epochs back."""
-        return len(history.get(self.monitor, ())) - self.best_epoch >= self.patience
+        """Whether the best epoch lies `patience` or more epochs before the latest value."""
+        values = enumerate(history.get(self.monitor, ()), 1)
+        latest = max((epoch for epoch, x in values if not (self._has_gaps and math.isnan(x))), default=0)
+        return latest - self.best_epoch >= self.patience
 
     def _join(self, model: vb.Module, history: History, epoch_of_weights: int | None) -> None:
         """Take up a resumed run, which may have had no stopper or another one."""
         best = self._best_in(history)
         if not (best and self.restore_best):
             self._weights = None
+        elif best == self.best_epoch and self._weights is not None:
+            pass
         elif best == epoch_of_weights:
-            self._weights = weights_of(model)
-        elif best != self.best_epoch or self._weights is None:
+            self._weights = self._snapshot(model)
+        else:
             raise ValueError(
                 f"fit: this EarlyStopping was not in the saved run, so the weights of epoch {best}, the "
                 f"best by {self.monitor}, were not kept. Give it restore_best=False."

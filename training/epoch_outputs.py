@@ -12,9 +12,9 @@ from vbtensor.core.context import Mode
 from vbtensor.core.tally import Tally, Term
 
 from .joining import axes_of_length, fit_along
-from .metrics import Score
-from .nested import each_leaf, on_host, skeleton, tensors_in
-from .scoring import Outputs, in_order
+from .metrics import Score, in_order, one_figure
+from .nested import each_leaf, leaves_of, on_host, skeleton, tensors_in
+from .scoring import Outputs
 
 MOST_BYTES = 2**30
 _MOST_BYTES_IF_SPARE = 2**26  # when each metric is a built-in one, given something worked out from a batch
@@ -29,6 +29,7 @@ class EpochOutputs:
         self.needed: list[str] = []  # the metrics that have no other way to their value
         self._wanted: list[str] = []
         self._ignored: Sequence[int] = ()
+        self._axes: Sequence[Sequence[int]] = ()
         self._batches: list[Any] = []
         self._fetched = self._bytes = 0
         self._latest: Any = None  # how the leaves of a batch are nested
@@ -37,7 +38,7 @@ class EpochOutputs:
     def add(self, outputs: Outputs) -> None:
         names, pair = list(self._metrics), outputs[:2]
         self.needed, self._ignored = [names[i] for i in outputs.needed], outputs.ignored
-        self._scores = None
+        self._axes, self._scores = outputs.axes, None
         limit = MOST_BYTES if self.needed else _MOST_BYTES_IF_SPARE
         size = sum(x.size * x.dtype.itemsize for x in tensors_in(pair))
         expected = max(self._bytes + size, 0 if self._bytes else size * self._length)
@@ -64,7 +65,12 @@ class EpochOutputs:
         if self._scores is not None or not self._wanted:
             return self._scores or {}
         rows = [next((x.shape[0] for x in reversed(tensors_in(b)) if x.shape), 1) for b in self._batches]
-        columns = [_joined(column, rows) for column in zip(*self._batches, strict=True)]
+        predicted = len(leaves_of(nests.unflatten(self._latest, iter(self._batches[0]))[0]))
+        known = self._axes if len(self._axes) == predicted else [()] * predicted
+        columns = [
+            _joined(column, rows, known[i] if i < predicted else None)
+            for i, column in enumerate(zip(*self._batches, strict=True))
+        ]
         whole = all(x is not None or y is None for x, y in zip(columns, self._batches[0], strict=True))
         pair = nests.unflatten(self._latest, iter(columns))
         scores = {}
@@ -105,7 +111,7 @@ class EpochOutputs:
             for column in zip(*self._batches, strict=True)
         ]
         plan = self._wanted, self.needed, self._ignored, self._bytes
-        return {"columns": columns, "nesting": skeleton(self._latest), "plan": plan}
+        return {"columns": columns, "nesting": skeleton(self._latest), "plan": plan, "axes": self._axes}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if "scores" in state:
@@ -114,6 +120,7 @@ class EpochOutputs:
         columns = [_cut(**column) if isinstance(column, dict) else column for column in state["columns"]]
         self._batches = [list(batch) for batch in zip(*columns, strict=True)]
         self._wanted, self.needed, self._ignored, self._bytes = state["plan"]
+        self._axes = state["axes"]
         self._fetched, self._latest = len(self._batches), nests.flatten(state["nesting"], [])
 
 
@@ -122,15 +129,17 @@ def _cut(flat: Any, shapes: Any) -> list[Any]:
     return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
 
 
-def _joined(parts: Sequence[Any], rows: Sequence[int]) -> Any:
+def _joined(parts: Sequence[Any], rows: Sequence[int], growing: Sequence[int] | None) -> Any:
+    """None if there is no single way to join them. `growing` is None for a target."""
     if len(parts) == 1:
         return parts[0]
     if not isinstance(parts[0], np.ndarray):
         return parts[0] if all(part == parts[0] for part in parts) else None
     shapes = [part.shape for part in parts]
-    axis = [*axes_of_length(shapes, rows), 0][0]
-    return np.concatenate(parts, axis) if fit_along(shapes, axis) else None
+    axes = growing or axes_of_length(shapes, rows) or [0]
+    certain = len(axes) == 1 or growing is None
+    return np.concatenate(parts, axes[0]) if certain and fit_along(shapes, axes[0]) else None
 
 
 def _mean(value: Any) -> float:
-    return float(np.asarray(value).astype(np.float64).mean())
+    return float(np.asarray(one_figure(value)).astype(np.float64).mean())

@@ -1,7 +1,6 @@
 """Scoring a model on data without training it."""
 
 import contextlib
-import functools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any
@@ -12,12 +11,13 @@ import numpy as np
 import vbtensor as vb
 from vbtensor.ops.random import random_state_kept
 
+from .batches import readable
 from .datasets.images import require_labels
 from .loader import DataLoader
 from .means import Means
 from .metrics import Score
 from .nested import each_leaf
-from .scoring import StepMetrics, check_batch, checked_metrics, compiled_lazily, score_batch
+from .scoring import StepMetrics, cached_step, check_batch, checked_metrics, compiled_lazily, score_batch
 
 
 def evaluate(
@@ -43,9 +43,8 @@ def evaluate(
     return scores
 
 
-# Kept so that a call in each epoch compiles once. The weak reference gives each model a step of its own
-# without keeping it alive.
-@functools.lru_cache(maxsize=8)
+# The weak reference gives each model a step of its own without keeping it alive.
+@cached_step
 def _scoring_step(_: object, loss: Score, metrics: tuple[Score, ...]) -> Callable[..., Any]:
     def make(metrics: StepMetrics) -> Callable[..., Any]:
         def evaluate_step(model: vb.Module, batch: Any) -> Any:
@@ -103,4 +102,4 @@ def batches_of(data: Iterable[Any]) -> Iterator[Iterator[Any]]:
 def _traceable(leaf: Any) -> Any:
     """Another library's array, as from PyTorch's loader, in NumPy."""
     foreign = hasattr(type(leaf), "__array__") and not isinstance(leaf, vb.Tensor | jax.Array | np.generic)
-    return np.asarray(leaf) if foreign else leaf
+    return readable(leaf) if foreign else leaf

@@ -1,4 +1,4 @@
-"""Short descriptions of a run's data, loss and optimizer, by which its checkpoint is told from another's.
+"""Short descriptions of a run's data, model, loss and optimizer, which tell its checkpoint from another's.
 
 Each is a dict from what an error calls a thing to a plain value. What cannot be known is left out.
 """
@@ -12,10 +12,13 @@ from typing import Any
 import jax
 import numpy as np
 
+import vbtensor as vb
+from vbtensor.core.context import context
 from vbtensor.core.tape import Node
 from vbtensor.core.tracing import is_traced
+from vbtensor.kernels import losses
 
-from .batches import Columns
+from .batches import Columns, readable
 from .evaluation import batches_of, length_of
 from .loader import DataLoader
 from .nested import leaves_of, tensors_in
@@ -61,7 +64,7 @@ def checksum(items: Iterable[Any]) -> str:
     sums: dict[int, int] = {}
     for item in items:
         for field, leaf in enumerate(_fields(item)):
-            array = np.atleast_1d(np.asarray(leaf))
+            array = np.atleast_1d(readable(leaf))
             if not array.dtype.hasobject:
                 rows = np.ascontiguousarray(array[:: array.nbytes // _MOST_BYTES + 1])
                 sums[field] = zlib.crc32(rows.reshape(-1).view(np.uint8).data, sums.get(field, 0))
@@ -78,13 +81,9 @@ def _fields(item: Any) -> Iterator[Any]:
         yield item.detach() if hasattr(item, "detach") else item
 
 
-def is_made_by_code(data: object) -> bool:
-    """Whether it is a loader whose samples can be known only by asking for them."""
-    return (
-        isinstance(data, DataLoader)
-        and jax.process_count() == 1
-        and not (isinstance(data.dataset, Columns | list) or hasattr(data.dataset, "__array__"))
-    )
+def can_repeat(data: object) -> bool:
+    """Whether a batch can be asked for again, which shows what the data set's code and `transform` do."""
+    return isinstance(data, DataLoader) and jax.process_count() == 1
 
 
 def of_batch_again(loader: Any, position: Mapping[str, Any], expected: str) -> str | None:
@@ -108,6 +107,18 @@ def of_optimizer(optimizer: Optimizer) -> dict[str, Any]:
     return found
 
 
+def of_model(model: vb.Module) -> dict[str, Any]:
+    """What its weights do not tell. The attributes of a user's own class may be anything, such as a date."""
+    found: dict[str, Any] = {"the number of modules": len(list(model.modules()))}
+    for name, module in model.named_modules():
+        kind = type(module)
+        built_in = kind.__module__.startswith("vbtensor.")
+        found[f"the module {name}" if name else "the model"] = (
+            f"{kind.__name__}({module.extra_repr()})" if built_in else "one of your own"
+        )
+    return found | {f"{name}.requires_grad": str(p.requires_grad) for name, p in model.named_parameters()}
+
+
 def of_loss(scored: Scored, prediction: Any) -> str:
     """The ops from the prediction to the loss, with their constants. A name would say too little."""
     seen = {id(edge[0]) for x in tensors_in(prediction) if (edge := getattr(x, "_edge", None))}
@@ -124,6 +135,14 @@ def of_loss(scored: Scored, prediction: Any) -> str:
 
 
 def _spelled(node: Node) -> str:
-    numbers = [f"{x:.6g}" for x in node.inputs or () if isinstance(x, int | float)]
+    inputs = list(node.inputs or ())
+    if (capture := context.capture) is not None:
+        constants = [x for x in inputs if isinstance(x, np.ndarray)]
+        # Of tensors, only a built-in loss's settings: any other may be state that has yet to be loaded.
+        if getattr(node.op.kernel, "__module__", None) == losses.__name__:
+            fixed = {id(s.first_value): s.tensor for s in capture.slots.values() if not s.first_history[0]}
+            constants += [fixed[id(x)]._value for x in inputs[2:] if id(x) in fixed]
+        inputs += [x.item() if x.size == 1 else checksum([x]) for x in map(np.asarray, constants)]
+    numbers = [x if isinstance(x, str) else f"{x:.6g}" for x in inputs if isinstance(x, int | float | str)]
     options = [f"{k}={v!r}" for k, v in node.op.options.items() if isinstance(v, int | float | str)]
     return f"{node.op.name}({', '.join(numbers + options)})"

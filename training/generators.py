@@ -8,7 +8,8 @@ import random
 import sys
 import threading
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,18 +31,20 @@ class _Generator(NamedTuple):
 class Generators:
     """`np.random`, `random`, PyTorch's generator if it is loaded, and those that `owners` hold.
 
-    `drawn` has the numbers of those that were used while they were lent.
+    `drawn` has the numbers of those that were used while they were lent. `salt` tells apart data sets whose
+    own generators were seeded differently, and comes from their state unless it is given.
     """
 
-    def __init__(self, *owners: object) -> None:
+    def __init__(self, *owners: object, salt: int | None = None) -> None:
         shared = [np.random, random, getattr(sys.modules.get("torch"), "default_generator", None)]
         # Each of those modules keeps an instance, which a data set may hold too.
         seen = {id(getattr(x, "__self__", x)) for x in (np.random.rand, random.random, shared[2])}
-        own = [found for owner in owners for found in _held_by(owner, _DEEPEST, seen)]
+        own = list(_held_by(owners, seen))
         self._all = [generator for x in (*shared, *own) if (generator := _adapted(x))]
-        # Two data sets whose own generators were seeded differently must not get the same numbers.
         first_own = len(self._all) - len(own)
-        self._salts = [zlib.crc32(g.mark()) if i >= first_own else i for i, g in enumerate(self._all)]
+        marks = (g.mark() for x, g in zip(own, self._all[first_own:], strict=True) if not _is_unseeded(x))
+        self.salt = zlib.crc32(b"".join(marks)) if salt is None else salt
+        self._salts = [i ^ self.salt if i >= first_own else i for i in range(len(self._all))]
         self.drawn: set[int] = set()
 
     def marks(self) -> list[bytes]:
@@ -83,28 +86,54 @@ def _adapted(x: Any) -> _Generator | None:
     return None
 
 
+def _is_unseeded(x: Any) -> bool:
+    """Only NumPy's `Generator` remembers its seed. Without one, it takes 128 bits from the system."""
+    entropy = getattr(x.bit_generator.seed_seq, "entropy", 0) if isinstance(x, np.random.Generator) else 0
+    return isinstance(entropy, int) and entropy >= 2**96
+
+
 def _words(seed: int) -> np.ndarray[Any, Any]:
     return np.frombuffer(seed.to_bytes(12, "little"), "<u4")
 
 
-def _held_by(owner: Any, depth: int, seen: set[int]) -> Iterator[Any]:
-    """The generators in an object's attributes, or in the variables that its functions name."""
-    if not depth or id(owner) in seen or inspect.ismodule(owner) or inspect.isclass(owner):
-        return
-    seen.add(id(owner))
-    if _adapted(owner):
-        yield owner
-        return
+def _held_by(owners: Iterable[Any], seen: set[int]) -> Iterator[Any]:
+    """The generators in these objects' attributes, or in the variables that their functions name."""
+    names = {"__getitem__": None, "__call__": None}  # of the attributes that the code met so far uses
+    for _ in range(_DEEPEST):  # nearest first, or a long way to an object would hide what a short one reaches
+        level, owners = owners, []
+        for owner in level:
+            if id(owner) not in seen and not inspect.ismodule(owner) and not inspect.isclass(owner):
+                seen.add(id(owner))
+                if _adapted(owner):
+                    yield owner
+                else:
+                    owners += _parts(owner, names)
+
+
+def _parts(owner: Any, names: dict[str, None]) -> list[Any]:
     if inspect.isfunction(owner):
-        parts = [owner.__globals__.get(name) for name in owner.__code__.co_names]
+        names |= (used := dict.fromkeys(_names_in(owner.__code__)))
+        parts = [*map(owner.__globals__.get, used), owner.__defaults__, owner.__kwdefaults__]
         with contextlib.suppress(ValueError):  # a variable that has no value yet
             parts += [cell.cell_contents for cell in owner.__closure__ or ()]
-    elif inspect.isroutine(owner):
-        parts = [getattr(owner, name, None) for name in ("__self__", "__func__")]
-    elif isinstance(owner, list | tuple | dict):
-        parts = [] if len(owner) > _LONGEST else list(owner.values() if isinstance(owner, dict) else owner)
-    else:
-        methods = [getattr(type(owner), name, None) for name in ("__getitem__", "__call__")]
-        parts = [*getattr(owner, "__dict__", {}).values(), *methods]
-    for part in parts:
-        yield from _held_by(part, depth - 1, seen)
+        spaces = [vars(x) for x in parts if inspect.ismodule(x) or inspect.isclass(x)]
+        return parts + [space[name] for space in spaces for name in used if name in space]
+    if isinstance(owner, functools.partial):
+        return [owner.func, *owner.args, *owner.keywords.values()]
+    if inspect.isroutine(owner) or isinstance(owner, property):
+        return [getattr(owner, name, None) for name in ("__func__", "__self__", "fget")]
+    if isinstance(owner, list | tuple | dict):
+        return [] if len(owner) > _LONGEST else list(owner.values() if isinstance(owner, dict) else owner)
+    members: dict[int, Any] = {}
+    classes = [vars(kind) for kind in type(owner).__mro__]
+    while new := [s[n] for s in classes for n in names if n in s and id(s[n]) not in members]:
+        members |= {id(member): member for member in new}
+        for method in filter(inspect.isfunction, new):  # it may call further ones
+            names |= dict.fromkeys(_names_in(method.__code__))
+    return [*members.values(), *getattr(owner, "__dict__", {}).values()]
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in filter(inspect.iscode, code.co_consts):  # comprehensions and local functions
+        yield from _names_in(inner)

@@ -45,6 +45,7 @@ class DataLoader:
     """
 
     _has_drawn = False  # whether a batch was seen to use a generator that threads share
+    _salt: int | None = None  # of `Generators`. Saved, as their state may be another in a resumed run
 
     @pytorch_keywords(
         "sampler", "batch_sampler", "generator", "worker_init_fn", "pin_memory", "pin_memory_device",
@@ -122,15 +123,20 @@ class DataLoader:
         elif not self._resuming:  # the last loop was left early
             epoch, batch, entropy = epoch + 1, 0, self._new_entropy(epoch + 1)
         self._position, self._resuming = _Position(epoch, batch, entropy), False
+        if self._salt is None and self._runs_user_code():
+            self._salt = self._generators().salt
         return self._epoch(epoch, batch, entropy, finish)
+
+    def _generators(self) -> Generators:
+        return Generators(self._samples, self.collate_fn, self.transform, salt=self._salt)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch handed out, however far the workers have run ahead."""
-        return {**self._position._asdict(), "seed": self.seed, "layout": self._layout()}
+        return {**self._position._asdict(), "seed": self.seed, "layout": self._layout(), "salt": self._salt}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next loop go on from a saved position, in the saved order."""
-        if set(state) != set(self.state_dict()):
+        if {*state, "salt"} != set(self.state_dict()):
             raise ValueError(f"DataLoader.load_state_dict: the keys {list(state)[:6]} are not a loader's.")
         if state["entropy"] is not None and state["layout"] != self._layout():
             raise ValueError(
@@ -138,7 +144,7 @@ class DataLoader:
                 f"this loader has {self._layout()}. Make the loader as it was."
             )
         self._position = _Position(state["epoch"], state["batch"], state["entropy"])
-        self.seed, self._resuming = state["seed"], True
+        self.seed, self._salt, self._resuming = state["seed"], state.get("salt"), True
 
     def _layout(self) -> dict[str, int]:
         return {
@@ -192,7 +198,7 @@ class DataLoader:
         if not self._runs_user_code():
             yield from made_ahead(lambda number: finish(self._collated(read(number))), numbers, workers)
             return
-        generators = Generators(self._samples, self.collate_fn, self.transform)
+        generators = self._generators()
 
         def make(number: int, source: Callable[[int], Any] = read, seeded: bool = False) -> Any:
             seeds = np.random.SeedSequence(entropy, spawn_key=(self.shard[0], number))

@@ -1,7 +1,6 @@
 """`fit`: the usual training loop, compiled, with checkpoints."""
 
 import contextlib
-import functools
 import itertools
 import os
 import sys
@@ -32,7 +31,7 @@ from .optimizers import Optimizer
 from .progress import Progress
 from .recipe import Recipe
 from .run_file import RunFile, Surroundings
-from .scoring import StepMetrics, check_batch, checked_metrics, compiled_lazily, score_batch
+from .scoring import StepMetrics, cached_step, check_batch, checked_metrics, compiled_lazily, score_batch
 
 
 def fit(
@@ -97,12 +96,15 @@ def fit(
             raise ValueError("fit: checkpoint_every needs a file to save in. Pass checkpoint=path too.")
     state = Progress(data, metrics, validation is not None)
     hooks, file = Callbacks(callbacks, state.columns), None
+    inside = {id(p) for p in model.parameters()}
+    outside = [p for group in optimizer.param_groups for p in group["params"] if id(p) not in inside]
     for stopper in hooks.stoppers:
+        stopper._outside, stopper._scored = outside, None
         stopper._join(model, state.history, None)  # it may have served another run
     if checkpoint is not None:
         path = prepare_target(checkpoint)
-        recipe = Recipe(path, optimizer, loss, data, validation, max_grad_norm, epochs)
-        file = RunFile(path, model, optimizer, state, hooks, recipe, Surroundings(model, optimizer))
+        recipe = Recipe(path, model, optimizer, loss, data, validation, max_grad_norm, epochs)
+        file = RunFile(path, model, optimizer, state, hooks, recipe, Surroundings(model, outside))
 
     split = None if devices is None else tuple(devices)
     run = _Run(
@@ -128,12 +130,13 @@ def fit(
         except Diverged as cause:
             raise run.divergence(cause) from None
     run.keep_best_weights()
+    if state.history["epoch"]:  # only now, as a callback may record its figure late
+        hooks.check_monitors(state.history)
     return state.history
 
 
-# Kept so that a later call goes on without compiling. The weak reference gives each model a step of its
-# own without keeping it alive.
-@functools.lru_cache(maxsize=8)
+# The weak reference gives each model a step of its own without keeping it alive.
+@cached_step
 def _training_step(
     _: object, loss: Score, metrics: tuple[Score, ...], max_norm: float | None, devices: Sequence[Any] | None
 ) -> Callable[..., Any]:
@@ -193,7 +196,6 @@ class _Run:
         own = [f"{name}={column[-1]}" for name, column in state.history.items() if name not in state.columns]
         if shown and own:  # on a line of their own: the bar has closed, so that a callback can print
             print(f"{title}: {', '.join(own)}", file=sys.stderr)
-        self.callbacks.check_monitors(state.history)
 
     def _train(self, data: Iterable[Any], bar: "tqdm[Any]", started: float) -> None:
         state, file = self.state, self.file
@@ -245,12 +247,14 @@ class _Run:
 
     def keep_best_weights(self) -> None:
         """Put a stopper's best weights in the model, and in the checkpoint."""
-        best = [s._weights for s in self.callbacks.stoppers if s.restore_best and s._weights is not None]
+        best = [s for s in self.callbacks.stoppers if s.restore_best and s._weights is not None]
         last = weights_of(self.model) if best else None
         if best:
-            self.model.load_state_dict(best[-1])
+            best[-1]._restore_model(self.model)
         if self.file is not None and self.file.best_epochs != self.callbacks.best_epochs():
             self.file.save(last)
+        if best:  # after the save, since the file has these only to go on from
+            best[-1]._restore_outside()
 
     def _wait(self) -> None:
         means = self.state.means

@@ -1,12 +1,13 @@
 """The built-in metrics."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import vbtensor as vb
 from vbtensor.core.context import context
-from vbtensor.core.dtypes import INTEGERS
+from vbtensor.core.dtypes import FLOATS, INTEGERS
 from vbtensor.core.faults import Range
 from vbtensor.core.tally import Term, note
 
@@ -32,7 +33,7 @@ def accuracy(prediction: Any, target: Any, ignore_index: int | None = None) -> v
             "so it is not one class for each row. For a yes or no at each logit, call "
             "training.binary_accuracy.",
         )
-        right = logits.argmax(-1) == labels.argmax(-1)
+        right = (logits.argmax(-1) == labels.argmax(-1)) & ~vb.isnan(logits).any(-1)
         return _share(right, vb.ones_like(right), prediction, target)
     if labels.shape != logits.shape[:-1]:
         raise ValueError(
@@ -46,7 +47,14 @@ def accuracy(prediction: Any, target: Any, ignore_index: int | None = None) -> v
     checked = [(term.prediction.shape, term.ignore_index) for term in _labelled() if term.target is target]
     if labels.dtype in INTEGERS and (logits.shape, ignored) not in checked:
         Range(0, classes, message, ignored).require(labels._read())
-    return _share(logits.argmax(-1) == labels, labels.astype(vb.float32) != ignored, prediction, target)
+    counted = labels.astype(vb.float32) != ignored
+    if labels.dtype in FLOATS:
+        _refuse(
+            counted & ((labels != vb.floor(labels)) | (labels < 0) | (labels >= classes)),
+            f"accuracy: a label is not a whole number from 0 to {classes - 1}. Mend it, or pass it as "
+            "ignore_index.",
+        )
+    return _share((logits.argmax(-1) == labels) & ~vb.isnan(logits).any(-1), counted, prediction, target)
 
 
 def binary_accuracy(prediction: Any, target: Any, ignore_index: int | None = None) -> vb.Tensor:
@@ -66,7 +74,8 @@ def binary_accuracy(prediction: Any, target: Any, ignore_index: int | None = Non
         "accuracy: there is one logit for each target, which means yes or no, but a target is above 1 or "
         "below -1. Give a logit for each class, or pass that label as ignore_index.",
     )
-    return _share((logits.reshape(labels.shape) > 0) == (labels > 0.5), counted, prediction, target)
+    logits = logits.reshape(labels.shape)
+    return _share(((logits > 0) == (labels > 0.5)) & ~vb.isnan(logits), counted, prediction, target)
 
 
 @dataclass(frozen=True)
@@ -80,7 +89,26 @@ class BatchMean:
     metric: Score
 
     def __call__(self, prediction: Any, target: Any) -> Any:
-        return self.metric(prediction, target)
+        return self.metric(*in_order(self.metric, prediction, target))
+
+
+def in_order(score: Score, prediction: Any, target: Any) -> tuple[Any, Any]:
+    """Its arguments. Those of scikit-learn and Keras take the target first, and call it `y_true`."""
+    try:
+        names = list(inspect.signature(getattr(score, "forward", score)).parameters)
+    except ValueError:  # a function written in C
+        names = []
+    return (target, prediction) if names[:1] == ["y_true"] else (prediction, target)
+
+
+def one_figure(value: Any) -> Any:
+    """A metric's result, unless it is several figures, whose mean would be none of them."""
+    if isinstance(value, tuple | list | Mapping):
+        raise ValueError(
+            f"A metric returned a {type(value).__name__} of {len(value)}. Return one number, or an array to "
+            "average, and give each figure a metric of its own."
+        )
+    return value
 
 
 def _tensor(value: Any) -> vb.Tensor:

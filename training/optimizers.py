@@ -36,6 +36,7 @@ Params = (
     | Iterable[Mapping[str, Any]]
 )
 LearningRate = float | Callable[[Any], Any]
+_SETTINGS = {"learning_rate", "betas", "eps", "weight_decay", "momentum", "dampening", "nesterov"}
 
 
 class Optimizer(Stateful):
@@ -146,6 +147,25 @@ class Optimizer(Stateful):
     def lr(self, value: LearningRate | vb.Tensor) -> None:
         for group in self.param_groups:
             group["lr"] = value
+
+    def _assign(self, name: str, value: Any) -> None:
+        # A subclass may keep a setting in an attribute for its own use.
+        if not name.startswith("_") and name != "lr" and type(self) in (Optimizer, AdamW, Adam, SGD):
+            exposed = (
+                g._layout.hyperparameters
+                for g in vars(self).get("param_groups", ())
+                if isinstance(g, OptaxGroup)
+            )
+            if name in _SETTINGS.union(*exposed):
+                advice = (
+                    "optimizer.lr = value"
+                    if name == "learning_rate"
+                    else f"for group in optimizer.param_groups: group[{name!r}] = value"
+                )
+                raise AttributeError(
+                    f"{type(self).__name__}: setting {name} would do nothing. Write: {advice}"
+                )
+        super()._assign(name, value)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the gradients, or fill them with zeros."""

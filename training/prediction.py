@@ -1,8 +1,9 @@
 """`predict`: a model's results for many samples, joined from those of batches."""
 
 import functools
+import math
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,8 @@ import numpy as np
 import vbtensor as vb
 from vbtensor.core import faults, nests
 
-from .dry_run import dry_run
 from .evaluation import batches_of, check_arguments, mode
-from .joining import Shape, axes_of_length, fit_along
+from .joining import Shape, axes_of_length, fit_along, growing_axes, lengths_in
 from .loader import DataLoader
 from .nested import leaves_of, on_host, tensors_in
 
@@ -31,9 +31,17 @@ def predict(model: vb.Module, *inputs: Any, batch_size: int = 256) -> Any:
         for batch in batches:
             fields = tuple(batch) if isinstance(batch, tuple | list) else (batch,)
             given = fields[: max(1, len(fields) - 1)] if targets else fields
-            results.append(step(model, given))
-            lengths.append(_lengths(given))
-            samples.append([*_lengths(fields[len(given) :]), *lengths[-1], 1][0])
+            try:
+                results.append(step(model, given))
+            except (TypeError, AttributeError, RuntimeError) as error:
+                if results or len(inputs) > 1 or not isinstance(inputs[0], tuple):
+                    raise
+                raise TypeError(
+                    "predict: the model failed on a tuple of arrays as its one input. Leave out the targets, "
+                    "predict(model, x), and give several inputs one by one, predict(model, a, b)."
+                ) from error
+            lengths.append(lengths_in(given))
+            samples.append([*lengths_in(fields[len(given) :]), *lengths[-1], 1][0])
             if len(results) == 1:
                 first = given
         if not results:
@@ -45,15 +53,14 @@ def predict(model: vb.Module, *inputs: Any, batch_size: int = 256) -> Any:
         faults.settle()
         if len(results) == 1:
             return results[0]
-        by_rows = set(lengths[0]) == {samples[0]}
         known = _probes(weakref.ref(model), tuple(x.shape for x in tensors_in((first, results[0]))))
 
-        def wider() -> list[Shape] | None:
-            if by_rows and not known:
-                known.append(_shapes_with_another_row(model, first))
-            return known[0] if by_rows else None
+        def growing() -> list[list[int]] | None:
+            if not known:
+                known.append(growing_axes(model, first, samples[0]))
+            return known[0]
 
-        return _joined(results, samples, lengths, wider)
+        return _joined(results, samples, lengths, growing)
 
 
 def _source(inputs: tuple[Any, ...], batch_size: int) -> tuple[Iterable[Any], bool]:
@@ -71,42 +78,53 @@ def _source(inputs: tuple[Any, ...], batch_size: int) -> tuple[Iterable[Any], bo
             "predict: a list of single items could hold samples or batches. For samples, give arrays or "
             "training.DataLoader(samples, 256); for batches, a list of tuples, [(x,), ...]."
         )
-    # A list holds batches, as in `fit`, unless a target in it is a single number.
-    are_batches = isinstance(data, list) and (not data or len(data[0]) < 2 or _lengths(data[0][-1]))
+    are_batches = isinstance(data, list) and _holds_batches(data)
     if not are_batches and hasattr(data, "__getitem__") and hasattr(data, "__len__"):
         return DataLoader(data, batch_size), True
-    # PyTorch's loader keeps its `shuffle` as the class of its sampler.
-    shuffled = (
-        getattr(data, "shuffle", False) is True or "Random" in type(getattr(data, "sampler", 0)).__name__
-    )
-    if shuffled or getattr(data, "drop_last", False):
+    if not _keeps_order(data):
         raise ValueError(
-            "predict: with shuffle or drop_last, the results would not line up with the samples."
+            "predict: with shuffle, drop_last or a sampler that reorders or leaves out samples, the results "
+            "would not line up with the samples. Give the data set itself."
         )
     return data, True  # type: ignore[return-value]
 
 
-def _lengths(nest: Any) -> list[int]:
-    return [x.shape[0] for x in tensors_in(nest) if x.shape]
+def _holds_batches(items: list[Any]) -> bool:
+    """Whether a list of `(input, ..., target)` holds batches, as in `fit`, and not samples."""
+    if not items or len(items[0]) < 2:
+        return True
+    first = items[0]
+    if not (rows := lengths_in(first[-1])):
+        return False
+    if len({tuple(x.shape for x in tensors_in(item)) for item in items}) > 1:  # samples would stack
+        return True
+    inputs, target = tensors_in(first[:-1]), tensors_in(first[-1])[0]
+    labelled_rows = math.prod(target.shape) == rows[0] and any(len(x.shape) > 1 for x in inputs)
+    if rows[0] in lengths_in(inputs) and (labelled_rows or len(items) == 1 or isinstance(first, list)):
+        return True
+    raise TypeError(
+        f"predict: the items of this list have shapes {[tuple(x.shape) for x in tensors_in(first)]}, and "
+        "could be samples or batches. For samples, give training.DataLoader(samples, 256); for batches, "
+        "iter(batches)."
+    )
 
 
-def _shapes_with_another_row(model: vb.Module, inputs: Any) -> list[Shape] | None:
-    """Shapes alone cannot tell the batch's axis from another of that length, such as an LSTM's layers."""
-
-    def shapes(model: vb.Module, inputs: Any) -> list[Shape]:
-        leaves: list[Any] = []
-        structure = nests.flatten(inputs, leaves)
-        grown = (vb.concat([x, x[:1]]) if getattr(x, "shape", ()) else x for x in leaves)
-        return [getattr(x, "shape", ()) for x in leaves_of(model(*nests.unflatten(structure, grown)))]
-
-    try:
-        return dry_run(shapes, model, inputs)  # type: ignore[no-any-return]
-    except (ValueError, TypeError, IndexError, AssertionError):  # the model takes only some batch sizes
-        return None
+def _keeps_order(data: Any) -> bool:
+    if getattr(data, "shuffle", False) is True or getattr(data, "drop_last", False):
+        return False
+    # PyTorch's loader leaves the order to its samplers, unless the data set is a stream.
+    batches, samples = getattr(data, "batch_sampler", None), getattr(data, "dataset", None)
+    stream = any(kind.__name__ == "IterableDataset" for kind in type(samples).__mro__)
+    if batches is None or stream or not isinstance(samples, Sized):
+        return "Random" not in type(getattr(data, "sampler", None)).__name__
+    return not isinstance(batches, Iterator) and [i for b in batches for i in b] == list(range(len(samples)))
 
 
 def _joined(
-    results: list[Any], samples: list[int], lengths: list[list[int]], wider: Callable[[], list[Shape] | None]
+    results: list[Any],
+    samples: list[int],
+    lengths: list[list[int]],
+    growing: Callable[[], list[list[int]] | None],
 ) -> Any:
     rows: list[list[Any]] = [[] for _ in results]
     structures = [nests.flatten(result, row) for result, row in zip(on_host(results), rows, strict=True)]
@@ -118,8 +136,8 @@ def _joined(
             return parts[0]
         shapes = [np.shape(part) for part in parts]
         axes = axes_of_length(shapes, samples)
-        if (len(axes) != 1 or len(set(samples)) == 1) and (probe := wider()) is not None:
-            axes = _grown_axes(shapes, probe[position], samples[0])
+        if (len(axes) != 1 or len(set(samples)) == 1) and (probe := growing()) is not None:
+            axes = [axis for axis in probe[position] if fit_along(shapes, axis)]
         elif not axes and fit_along(shapes, 0):  # a row for each node of a batch of graphs, say
             axes = [0] if tuple(shape[0] for shape in shapes) in zip(*lengths, strict=False) else []
         if len(axes) != 1:
@@ -134,15 +152,9 @@ def _joined(
     return nests.unflatten(structures[0], (join(*column) for column in enumerate(zip(*rows, strict=True))))
 
 
-def _grown_axes(shapes: Sequence[Shape], wider: Shape, rows: int) -> list[int]:
-    """The axes that alone grew, and in proportion, when the first batch was given another row."""
-    axes = (axis for axis in range(len(wider)) if fit_along([*shapes, wider], axis))
-    return [axis for axis in axes if shapes[0][axis] and wider[axis] * rows == shapes[0][axis] * (rows + 1)]
-
-
 @functools.lru_cache(maxsize=64)
-def _probes(_model: object, _shapes: tuple[Shape, ...]) -> list[list[Shape] | None]:
-    """A place for the result of `_shapes_with_another_row`, which costs a trace."""
+def _probes(_model: object, _shapes: tuple[Shape, ...]) -> list[list[list[int]] | None]:
+    """A place for the result of `growing_axes`, which costs a trace."""
     return []
 
 

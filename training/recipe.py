@@ -19,8 +19,9 @@ from .nested import skeleton, tensors_in
 from .optimizers import Optimizer
 from .scoring import score_batch
 
-# The function behind each described loss, in this process. A callback may have changed its constants since.
-_losses: weakref.WeakValueDictionary[tuple[str, str], Any] = weakref.WeakValueDictionary()
+# The loss behind each description and the loader behind each checksum, in this process. A callback may
+# have changed their constants since.
+_sources: weakref.WeakValueDictionary[tuple[str, str], Any] = weakref.WeakValueDictionary()
 
 
 class Recipe:
@@ -29,6 +30,7 @@ class Recipe:
     def __init__(
         self,
         path: object,
+        model: vb.Module,
         optimizer: Optimizer,
         loss: Score,
         data: Iterable[Any],
@@ -36,18 +38,14 @@ class Recipe:
         max_grad_norm: float | None,
         epochs: int,
     ) -> None:
-        self._path, self._optimizer, self._loss, self._data, self._epochs = (
-            path,
-            optimizer,
-            loss,
-            data,
-            epochs,
-        )
+        self._path, self._model, self._optimizer = path, model, optimizer
+        self._loss, self._data, self._epochs = loss, data, epochs
         self._given = {
             **fingerprints.of_data("training", data),
             **({} if validation is None else fingerprints.of_data("validation", validation)),
             **fingerprints.of_batching(data),
             **fingerprints.of_optimizer(optimizer),
+            **fingerprints.of_model(model),
             "max_grad_norm": "None" if max_grad_norm is None else float(max_grad_norm),
         }
         self._start = self._given
@@ -60,21 +58,23 @@ class Recipe:
         # A dry run has this host's part of a batch, where the step has all.
         if len(tensors_in(leaves)) == len(leaves) and jax.process_count() == 1:
             self.first["forms"] = [(x.shape, str(x.dtype).removeprefix("torch.")) for x in leaves]
-        if fingerprints.is_made_by_code(self._data):
+        if fingerprints.can_repeat(self._data):
             self._batch, self.first["position"] = batch, position
         with contextlib.suppress(TypeError):  # not everything has weak references
-            _losses[str(self._path), loss] = self._loss
+            _sources[str(self._path), loss] = self._loss
 
     def state_dict(self) -> dict[str, Any]:
         if self.first is not None and self._batch is not None:
             self.first["checksum"], self._batch = fingerprints.checksum([self._batch]), None
-        latest = fingerprints.of_optimizer(self._optimizer)
+            if getattr(self._data, "transform", None) is not None:
+                _sources[str(self._path), self.first["checksum"]] = self._data
+        latest = fingerprints.of_optimizer(self._optimizer) | fingerprints.of_model(self._model)
         return {"start": self._start, "latest": latest, "first": self.first, "epochs": self._epochs}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._start, self.first = state["start"], state["first"]
 
-    def require_same(self, saved: Mapping[str, Any], model: vb.Module) -> None:
+    def require_same(self, saved: Mapping[str, Any]) -> None:
         longer = self._epochs != saved["epochs"]  # schedules are often made from the number of epochs
         differences = [
             (name, then, now)
@@ -84,7 +84,7 @@ class Recipe:
             and not (name in saved["latest"] and _agree(saved["latest"][name], now))
         ]
         if not differences and (first := saved["first"]) is not None:
-            differences = [d for d in self._first_step_again(first, model) if not _agree(*d[1:])]
+            differences = [d for d in self._first_step_again(first) if not _agree(*d[1:])]
         if differences:
             told = "; ".join(
                 f"{name} was {then!s:.200} and is now {now!s:.200}" for name, then, now in differences[:5]
@@ -94,15 +94,16 @@ class Recipe:
                 "training.load(path, model=model) and give fit another checkpoint."
             )
 
-    def _first_step_again(self, first: Mapping[str, Any], model: vb.Module) -> Iterable[tuple[str, Any, Any]]:
-        if "checksum" in first and fingerprints.is_made_by_code(self._data):
+    def _first_step_again(self, first: Mapping[str, Any]) -> Iterable[tuple[str, Any, Any]]:
+        known = _sources.get((str(self._path), first.get("checksum", ""))) is self._data
+        if "checksum" in first and fingerprints.can_repeat(self._data) and not known:
             again = fingerprints.of_batch_again(self._data, first["position"], first["checksum"])
             yield "the checksum of the first batch of training data", first["checksum"], again
-        if "forms" in first and _losses.get((str(self._path), first["loss"])) is not self._loss:
+        if "forms" in first and _sources.get((str(self._path), first["loss"])) is not self._loss:
             zeros = (np.zeros(shape, dtype) for shape, dtype in first["forms"])
             batch = nests.unflatten(nests.flatten(first["nesting"], []), zeros)
-            with mode(model, training=True), vb.enable_grad():
-                yield "the loss", first["loss"], dry_run(_described, model, self._loss, batch)
+            with mode(self._model, training=True), vb.enable_grad():
+                yield "the loss", first["loss"], dry_run(_described, self._model, self._loss, batch)
 
 
 def _described(model: vb.Module, loss: Score, batch: Any) -> str | None:

@@ -23,11 +23,8 @@ class Surroundings:
     as a temperature in the loss.
     """
 
-    def __init__(self, model: vb.Module, optimizer: Optimizer) -> None:
-        inside = {id(p) for p in model.parameters()}
-        self._outside = [
-            p for group in optimizer.param_groups for p in group["params"] if id(p) not in inside
-        ]
+    def __init__(self, model: vb.Module, outside: list[vb.Tensor]) -> None:
+        self._outside = outside
         self._owners: dict[str, dict[str, Any]] = {
             "training": dict(model.named_modules()),
             "requires_grad": dict(model.named_parameters()),
@@ -91,7 +88,7 @@ class RunFile:
             sections = checkpoint_file.read(self.path, MOST_BYTES)
             saved, (objects, more) = sections["objects"], self._objects()
             if "recipe" in saved:
-                self.recipe.require_same(saved["recipe"], self.model)
+                self.recipe.require_same(saved["recipe"])
             if last := sections["values"].get("last"):
                 saved["model"] = last
             objects |= {name: x for name, x in more.items() if name in saved} | self.callbacks.matched(saved)

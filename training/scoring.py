@@ -4,7 +4,7 @@ A score is split into *parts*, each a value with a weight: one for each built-in
 for the rest. The epoch's score is the sum of the parts' weighted means.
 """
 
-import inspect
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -18,7 +18,8 @@ from vbtensor.core.context import Mode
 from vbtensor.core.tally import Tally, Term
 
 from .dry_run import dry_run
-from .metrics import BatchMean, Score
+from .joining import growing_axes, lengths_in
+from .metrics import BatchMean, Score, in_order, one_figure
 from .nested import each_tensor, tensors_in
 
 TOTAL = -1.0  # the weight of a part that is summed over the batches and not averaged
@@ -35,6 +36,7 @@ class Outputs(NamedTuple):
     wanted: tuple[int, ...]  # the positions of those metrics
     needed: tuple[int, ...]  # those of them whose parts are no stand-in
     ignored: tuple[int, ...]  # the labels that the loss ignores
+    axes: Sequence[Sequence[int]] = ()  # `growing_axes` of the prediction, where they are known
 
 
 class Scored(NamedTuple):
@@ -49,6 +51,8 @@ class Scored(NamedTuple):
 def checked_metrics(caller: str, loss: Score, metrics: Mapping[str, Score] | None) -> dict[str, Score]:
     if not callable(loss):
         raise TypeError(f"{caller}: loss is a {type(loss).__name__}; give a function, like layers.mse_loss.")
+    if str(getattr(getattr(loss, "func", loss), "__module__", "")).startswith("torch."):
+        raise TypeError(f"{caller}: the loss is PyTorch's. Give vbtensor's, such as layers.cross_entropy.")
     metrics = {} if metrics is None else metrics
     if not isinstance(metrics, Mapping) or not all(map(callable, metrics.values())):
         raise TypeError(f'{caller}: metrics is {metrics!r}; write {{"accuracy": training.accuracy}}.')
@@ -74,6 +78,7 @@ def compiled_lazily(
     Left in, those would be guarded, and one that counts its calls would have it traced at every step.
     """
     steps: list[Callable[..., Any]] = []
+    axes: list[list[int]] = []
 
     def usable(model: vb.Module, batch: Sequence[Any]) -> list[bool]:
         prediction = model(*batch[:-1])
@@ -82,9 +87,26 @@ def compiled_lazily(
     def step(*arguments: Any) -> Any:
         if not steps:
             own = [getattr(getattr(m, "func", m), "__module__", "").startswith("vbtensor.") for m in metrics]
-            kept = own if all(own) else dry_run(usable, arguments[0], arguments[-1])
+            model, batch = arguments[0], arguments[-1]
+            kept = own if all(own) else dry_run(usable, model, batch)
+            if not all(own):
+                axes[:] = growing_axes(model, batch[:-1], [*lengths_in(batch[-1]), 0][0]) or ()
             steps.append(make(tuple(m if keep else None for m, keep in zip(metrics, kept, strict=True))))
-        return steps[0](*arguments)
+        parts, outputs, *rest = steps[0](*arguments)
+        return parts, outputs and outputs._replace(axes=axes), *rest
+
+    return step
+
+
+def cached_step(make: Callable[..., Callable[..., Any]]) -> Callable[..., Callable[..., Any]]:
+    """Keep the latest steps, so that a later call does not compile. An unhashable score gets a new one."""
+    cached = functools.lru_cache(maxsize=8)(make)
+
+    def step(*key: Any) -> Callable[..., Any]:
+        try:
+            return cached(*key)
+        except TypeError:
+            return make(*key)
 
     return step
 
@@ -131,16 +153,6 @@ def score_batch(loss: Score, metrics: StepMetrics, prediction: Any, batch: Seque
     )
 
 
-def in_order(metric: Score, prediction: Any, target: Any) -> tuple[Any, Any]:
-    """The arguments of a metric. scikit-learn's take the target first, and call it `y_true`."""
-    first = (
-        next(iter(inspect.signature(metric).parameters), None)
-        if inspect.isfunction(getattr(metric, "func", metric))
-        else None
-    )
-    return (target, prediction) if first == "y_true" else (prediction, target)
-
-
 def _target_shape(prediction: Any, batch: Sequence[Any]) -> tuple[int, ...]:
     """The shape that a mean over the batch is taken over. The inputs may be nodes, or time-major."""
     predictions, targets, inputs = (
@@ -155,7 +167,7 @@ def _tallied(
 ) -> tuple[Any, tuple[Term, ...]]:
     tally = Tally(loss)
     with Mode(tally=tally, grad=True):
-        return score(prediction, target), tuple(tally.terms)
+        return score(*in_order(score, prediction, target)), tuple(tally.terms)
 
 
 def _tried(
@@ -183,7 +195,7 @@ def _parts(
 ) -> list[Part]:
     if terms and terms[-1].value is value:
         return [(value, TOTAL if terms[-1].count is None else terms[-1].count)]
-    value = value if isinstance(value, vb.Tensor) else vb.tensor(value)
+    value = value if isinstance(value, vb.Tensor) else vb.tensor(one_figure(value))
     slopes = _slopes(value, terms)
     sums = any(term.count is None for term in terms)
     doubled = _slopes_when_doubled(score, prediction, target, len(terms)) if sums else slopes

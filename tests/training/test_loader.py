@@ -247,3 +247,10 @@ def test_batches_land_on_the_callers_default_device():
 def test_mistakes_say_what_to_write(data, options, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         list(DataLoader(data, **options))
+
+
+def test_a_sparse_matrix_is_named():
+    from scipy import sparse
+
+    with pytest.raises(TypeError, match=r"sparse matrix.*toarray"):
+        DataLoader((sparse.csr_matrix(np.eye(3)), np.zeros(3)))

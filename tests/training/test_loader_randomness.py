@@ -1,5 +1,6 @@
 import random
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
@@ -123,3 +124,40 @@ def test_pictures_are_read_in_the_workers_while_the_loop_and_the_transform_draw(
     for _ in DataLoader(datasets.image_folder(tmp_path), transform=lambda x, _: x + np.random.rand()):
         np.random.rand()
     assert threads and threading.current_thread() not in threads
+
+
+RNG = np.random.default_rng(0)
+
+
+class WithHelper(Noisy):
+    def __getitem__(self, index):
+        return self.jitter()
+
+    def jitter(self):
+        return self.noise()
+
+    @staticmethod
+    def noise():
+        return RNG.random()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"dataset": WithHelper(None)},
+        {"collate_fn": lambda samples: np.array([RNG.random() for _ in samples])},
+        {"collate_fn": partial(lambda samples, rng: rng.random(2), rng=RNG)},
+        {"collate_fn": lambda samples, rng=RNG: rng.random(2)},
+    ],
+)
+def test_a_generator_is_found_behind_helpers_and_resumes_whatever_else_drew_from_it(options):
+    loader, resumed = (DataLoader(**{"dataset": np.zeros(4), **options}, batch_size=2, seed=0) for _ in "ab")
+    first, position, second = epoch(loader), loader.state_dict(), epoch(loader)
+    RNG.random()
+    resumed.load_state_dict(position)
+    assert epoch(resumed) == second != first
+
+
+def test_an_unseeded_generator_follows_the_loaders_seed():
+    first, second = (epoch(DataLoader(Noisy(np.random.default_rng().random), 2, seed=0)) for _ in "ab")
+    assert first == second

@@ -44,3 +44,16 @@ def test_accuracy_guesses_no_task_and_skips_ignored_labels(wrap):
         value(training.accuracy, [2, 1, 3], [1, 2, 3])
     with pytest.raises(IndexError, match=r"label 255 .* ignore_index"):
         value(training.accuracy, LOGITS, [0, 1, 255, 0])
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, vb.jit], ids=["eager", "jit"])
+def test_float_labels_must_be_classes_and_nan_is_never_right(wrap):
+    def value(*arrays):
+        return wrap(training.accuracy)(*map(vb.tensor, arrays)).item()
+
+    assert value(LOGITS, [1.0, 0, -100, 1]) == pytest.approx(2 / 3)
+    for label in (2.0, 0.5, -1.0, np.nan):
+        with pytest.raises(ValueError, match="not a whole number from 0 to 1"):
+            value(LOGITS, [1.0, 0, 1, label])
+    assert value([[np.nan, np.nan], [1, 0]], [0, 0]) == value([np.nan, -1], [0, 0]) == 0.5
+    assert value([[np.nan, np.nan], [1, 0]], [[1, 0], [1, 0]]) == 0.5

@@ -512,3 +512,25 @@ def test_an_optimizer_pickles(kind, expected, lr):
 def test_an_optimizer_that_cannot_be_pickled_says_why(name):
     with pytest.raises(pickle.PicklingError, match=r"schedule or optax transform.*training\.save"):
         pickle.dumps(start(TABLE[name].make)[1])
+
+
+def test_a_setting_as_an_attribute_is_refused():
+    params = [vb.Parameter(1.0)]
+    with pytest.raises(AttributeError, match=r"group\['weight_decay'\] = value"):
+        training.AdamW(params).weight_decay = 0.5
+    with pytest.raises(AttributeError, match=r"optimizer\.lr = value"):
+        training.SGD(params).learning_rate = 0
+    with pytest.raises(AttributeError, match=r"group\['b1'\]"):
+        training.Optimizer(params, optax.inject_hyperparams(optax.adam)(0.1)).b1 = 0.5
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, vb.jit], ids=["eager", "jit"])
+def test_clipping_can_refuse_a_norm_that_is_not_finite(wrap):
+    p = vb.Parameter([0.0, 0.0])
+    clip = wrap(lambda: training.clip_grad_norm_(p, 1, error_if_nonfinite=True, foreach=True))
+    p.grad = vb.tensor([3.0, 4.0])
+    assert clip().item() == 5
+    p.grad = vb.tensor([3.0, np.inf])
+    with pytest.raises(RuntimeError, match="not finite"):
+        clip().item()
+    assert p.grad.tolist() == [3, np.inf]

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
+from PIL import Image
 
 import vbtensor as vb
 from vbtensor import layers
-from vbtensor.training import DataLoader, predict
+from vbtensor.training import DataLoader, datasets, predict
 
 X = np.random.default_rng(0).normal(size=(8, 3, 2)).astype(np.float32)
 Y = np.arange(8, dtype=np.int32)
@@ -82,3 +83,38 @@ def test_a_pytorch_loader_is_taken_unless_it_shuffles():
         assert predict(Apply(lambda x: x * 2), data).tolist() == (X * 2).tolist()
     with pytest.raises(ValueError, match="would not line up"):
         predict(layers.Identity(), torch.utils.data.DataLoader(samples, 4, shuffle=True))
+
+
+def test_a_list_that_could_hold_samples_or_batches_is_refused():
+    for targets in (X[:, 0], X):
+        for inputs in (X[:, 1], X):
+            with pytest.raises(TypeError, match=r"DataLoader\(samples, 256\).*iter\(batches\)"):
+                predict(layers.Identity(), list(zip(inputs, targets, strict=True)))
+    for batches in ([(X[:4], Y[:4]), (X[4:], Y[4:])], [[X[:4], X[:4]], [X[4:], X[4:]]], [(X, X)]):
+        assert predict(layers.Identity(), batches).tolist() == X.tolist()
+
+
+def test_arrays_with_their_targets_are_explained():
+    with pytest.raises(TypeError, match="Leave out the targets"):
+        predict(layers.Linear(2, 1), (X, Y))
+
+
+@pytest.mark.torch
+def test_a_batch_sampler_must_keep_the_order():
+    from torch.utils.data import DataLoader as Loader
+
+    assert predict(layers.Identity(), Loader(X, batch_sampler=[[0, 1, 2], [3, 4, 5, 6, 7]])).shape == X.shape
+    for batches in ([[4, 5, 6, 7], [0, 1, 2, 3]], [[0, 1, 2], [3, 4, 5]]):
+        with pytest.raises(ValueError, match="would not line up"):
+            predict(layers.Identity(), Loader(X, batch_sampler=batches))
+
+
+@pytest.mark.parametrize("names", [["a.png", "b.png", "c.png"], ["cat/a.png", "cat/b.png", "dog/a.png"]])
+def test_each_picture_of_a_folder_gets_a_prediction(tmp_path, names):
+    for shade, name in enumerate(names):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.new("L", (2, 2), shade).save(tmp_path / name)
+    folder = datasets.image_folder(tmp_path, 2)
+    shades = predict(Apply(lambda x: x.mean((1, 2, 3)) * 255), folder, batch_size=2)
+    assert shades.tolist() == pytest.approx([0, 1, 2])
+    assert folder.paths == [tmp_path / name for name in names]

@@ -1,6 +1,7 @@
 """Which runs resume from a checkpoint of `fit`, and what it holds."""
 
 import math
+import random
 import shutil
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from vbtensor.training import AdamW, DataLoader, EarlyStopping, Optimizer
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(10, 3)).astype(np.float32), RNG.integers(3, size=10, dtype=np.int32)
-ce = layers.cross_entropy
+ce, bce = layers.cross_entropy, layers.binary_cross_entropy_with_logits
 
 
 def fresh():
@@ -68,6 +69,16 @@ def cosine(peak, steps=10):
     return {"make": lambda p: AdamW(p, optax.warmup_cosine_decay_schedule(0, peak, 2, steps))}
 
 
+def on_floats(loss, **settings):
+    return {"loss": partial(loss, **settings), "data": DataLoader((X, abs(X) / 3), 2)}
+
+
+def scaled(factor):
+    return {
+        "data": DataLoader((X, Y), 2, True, transform=lambda b, rng: (b[0] * factor * rng.random(), b[1]))
+    }
+
+
 def with_optax(transform):
     return {"make": lambda p: Optimizer(p, transform)}
 
@@ -91,6 +102,14 @@ def with_optax(transform):
         ({}, {"loss": layers.mse_loss}, "the loss"),
         ({"loss": partial(ce, weight=[1, 2, 3])}, {"loss": partial(ce, weight=vb.ones(3))}, "class weights"),
         ({"loss": lambda p, t: 2 * ce(p, t)}, {"loss": lambda p, t: 3 * ce(p, t)}, r"multiply\(3\)"),
+        (on_floats(layers.huber_loss), on_floats(layers.huber_loss, delta=0.01), r"huber_loss\(0.01"),
+        (on_floats(bce, pos_weight=1), on_floats(bce, pos_weight=9), r"logits\(9"),
+        (on_floats(bce, pos_weight=vb.ones(3)), on_floats(bce, pos_weight=vb.ones(3) * 9), "the loss"),
+        ({}, scaled(2), "first batch"),
+        (scaled(2), scaled(3), "first batch"),
+        (scaled(2), {}, "first batch"),
+        ({"model": layers.Sequential(layers.Linear(3, 3), layers.Dropout(0.1))}, {}, r"Dropout\(p=0.1"),
+        ({"model": layers.Sequential(layers.Linear(3, 3), layers.Tanh())}, {}, "module 1 was Tanh"),
     ],
 )
 def test_another_run_is_refused_by_name_and_changes_nothing(path, first, second, cause):
@@ -110,6 +129,8 @@ def test_another_run_is_refused_by_name_and_changes_nothing(path, first, second,
             optax.MultiSteps(optax.inject_hyperparams(optax.adam)(optax.linear_schedule(1, 0, 9)), 2)
         ),
         lambda: {"data": DataLoader(Samples(X), 2, True)},
+        lambda: scaled(2),
+        lambda: on_floats(bce, weight=np.float32([1, 2, 3]), pos_weight=vb.ones(3) * 9),
         lambda: {"loss": lambda p, t: ce(p, t, vb.tensor([1.0, 2, 3])) + 0.1 * (p**2).mean()},
         lambda: {"callbacks": [lambda model, history: history["epoch"] == [1] and model[1].eval()]},
         lambda: {"callbacks": [lambda model, h: h["epoch"] == [1] and model[0].bias.requires_grad_(False)]},
@@ -218,3 +239,59 @@ def test_a_format_1_file_of_fit_resumes(path):
     np.testing.assert_allclose(resumed[0][0], unbroken[0][0], rtol=1e-5)  # the file is from one kind of CPU
     for name in ("loss", "accuracy", "val_loss"):
         assert resumed[1][name] == pytest.approx(unbroken[1][name], 1e-5)
+
+
+def test_a_run_with_other_frozen_parameters_is_refused(path):
+    (model := fresh())[0].bias.requires_grad_(False)
+    run(path, model=model)
+    with pytest.raises(ValueError, match=r"0\.bias\.requires_grad was False and is now True"):
+        run(path)
+
+
+@pytest.mark.parametrize("kind", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_a_data_set_with_an_unseeded_generator_resumes(path, kind):
+    for epochs in (1, 2, 2):
+        assert run(path, epochs, data=DataLoader(Samples(X, kind()), 2, seed=0))[1]["epoch"][-1] == epochs
+
+
+def test_the_best_weights_include_those_outside_the_model(path):
+    def script(path, epochs, *callbacks):
+        heat = vb.Parameter(1.0)
+        options = {"make": lambda p: AdamW([*p, heat], 0.1), "loss": lambda p, t: ce(p * heat, t)}
+        returned, history = run(path, epochs, **options, **diverging(*callbacks))
+        return returned, heat.item(), history["loss"]
+
+    best = script(None, 1)[:2]
+    for epochs in (2, 2, 3):
+        assert (result := script(path, epochs, EarlyStopping(9)))[:2] == best
+    assert result[2] == script(None, 3)[2]
+
+
+@pytest.mark.parametrize("monitor", ["val_loss", "own_loss"])
+def test_the_weights_that_are_kept_are_those_that_were_scored(path, monitor):
+    def score(model, history):
+        history.setdefault("own_loss", []).append(history["val_loss"][-1])
+
+    @vb.no_grad
+    def spoil(model, history):
+        model[0].weight.mul_(2)
+
+    for _ in range(2):
+        kept = run(path, 1, **diverging(score, spoil, EarlyStopping(9, monitor)))[0]
+        assert kept == run(None, 1, **diverging())[0]
+
+
+def test_a_true_tensor_stops_the_run_until_that_lambda_is_removed(path):
+    stop, other = lambda model, h: vb.tensor(h["epoch"][-1]) == 2, lambda model, h: vb.tensor(1.0)
+    assert run(path, 4, callbacks=[stop, other])[1]["epoch"] == [1, 2]
+    assert run(path, 4, callbacks=[stop])[1]["epoch"] == [1, 2]
+    assert run(path, 4, callbacks=[other])[1]["epoch"] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(("mode", "epochs"), [("max", 9), ("min", 6)])
+def test_a_figure_of_every_third_epoch_is_judged_when_it_is_recorded(mode, epochs):
+    def add(model, history):
+        if (epoch := history["epoch"][-1]) % 3 == 0:
+            history.setdefault("auc", []).append(epoch)
+
+    assert run(None, 9, callbacks=[add, EarlyStopping(2, "auc", mode)])[1]["epoch"][-1] == epochs

@@ -1,5 +1,6 @@
 """An epoch's loss and metrics do not depend on how it is cut into batches."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -166,3 +167,53 @@ def test_batches_that_do_not_join_are_named():
     data = [(LOGITS[:2], CHANCES[:2]), (LOGITS[:3, :1], CHANCES[:3, :1])]
     with pytest.raises(Exception, match=r"(?s)'rmse'.*does not join.*BatchMean"):
         evaluate(same, layers.mse_loss, data, metrics={"rmse": rmse})
+
+
+def test_an_axis_that_is_as_long_as_the_batch_by_chance_is_not_joined():
+    class Layers(Shift):
+        def forward(self, x):
+            return vb.stack([x, 2 * x]) + self.bias
+
+    model, x = Layers(), np.arange(4, dtype=np.float32)
+    arguments = lambda p, t: layers.mse_loss(p[0], t), DataLoader((x, x), 2)
+    metrics = {"m": lambda p, t: np.asarray(p)[0].mean()}
+    assert evaluate(model, *arguments, metrics=metrics)["m"] == 1.5
+    assert fit(model, training.SGD(model.parameters(), 0), *arguments, metrics=metrics)["m"] == [1.5]
+
+
+@dataclass
+class Gap:
+    """Unhashable, as a data class is by default."""
+
+    def __call__(self, y_true, y_pred):
+        return (y_true - y_pred).mean()
+
+
+def test_whatever_names_y_true_first_gets_the_target_there():
+    metrics = {"object": Gap(), "method": Gap().__call__, "mean": training.BatchMean(Gap())}
+    data, expected = DataLoader((SCORES, YES), 7), pytest.approx((YES - SCORES).mean())
+    assert list(evaluate(same, Gap(), data, metrics=metrics).values()) == [expected] * 4
+    assert fit(*start(), Gap(), data)["loss"] == [expected]
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, training.BatchMean])
+def test_several_figures_from_one_metric_are_not_averaged(wrap):
+    with pytest.raises(ValueError, match="returned a tuple of 3"):
+        evaluate(same, layers.mse_loss, [(SCORES, YES)], metrics={"m": wrap(lambda p, t: (0.9, 0.1, 22))})
+
+
+@pytest.mark.torch
+def test_what_belongs_to_pytorch_is_named():
+    import torch
+
+    with pytest.raises(TypeError, match="the loss is PyTorch's"):
+        fit(*start(), torch.nn.MSELoss(), [(SCORES, YES)])
+    for x in (torch.ones(4, dtype=torch.bfloat16), torch.ones(4, requires_grad=True)):
+        for call in (
+            lambda x: DataLoader((x, x)),
+            lambda x: list(DataLoader([x, x])),
+            lambda x: training.predict(same, x),
+            lambda x: fit(*start(), layers.mse_loss, [(x, x)]),
+        ):
+            with pytest.raises(TypeError, match=r"vb\.from_dlpack"):
+                call(x)

@@ -17,8 +17,12 @@ from .pictures import checked_shape, opens_as_picture, picture_suffixes, read_im
 # Pillow would give the thumbnail of some of these, and does not open the others without a plugin.
 _UNREADABLE_SUFFIXES = {
     ".heic", ".heif", ".avif", ".jxl", ".jxr", ".svg", ".eps", ".wmf", ".emf", ".exr", ".hdr", ".dcm", ".xcf",
-    ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2", ".pef",
+    ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2", ".pef", ".srw", ".crw", ".nrw",
+    ".3fr", ".erf", ".iiq", ".kdc", ".mrw", ".rwl", ".x3f", ".hif", ".heics", ".avifs", ".svgz", ".wdp",
+    ".sr2", ".srf",
 }  # fmt: skip
+# How HEIF, AVIF, Canon's raw files and JPEG XL go on after the length of their first box.
+_UNREADABLE_HEADERS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1", b"ftypavi", b"ftypcrx", b"JXL \r\n")
 _SPLIT = re.compile("train(ing)?|val(id(ation)?)?|test(ing)?", re.IGNORECASE)
 _LITTER = (".", "__MACOSX", "__pycache__", "@eaDir")
 
@@ -142,14 +146,21 @@ def _pictures(root: Path, max_files: int) -> list[tuple[str, Path]]:
         if entry.is_dir():
             continue
         path, suffix = Path(entry.path), os.path.splitext(entry.name)[1].lower()
-        if suffix in _UNREADABLE_SUFFIXES and suffix not in suffixes:
-            raise ValueError(
-                f"image_folder: {path} is a picture that Pillow does not decode. Convert the {suffix} files "
-                "to JPEG or PNG, move them away, or register a Pillow plugin for them."
-            )
-        if suffix in suffixes or opens_as_picture(path):
+        if suffix in suffixes or (suffix not in _UNREADABLE_SUFFIXES and opens_as_picture(path)):
             found.append((owner, path))
+        elif suffix in _UNREADABLE_SUFFIXES or _has_unreadable_header(path):
+            raise ValueError(
+                f"image_folder: {path} is a picture that Pillow does not decode. Convert such files to JPEG "
+                "or PNG, move them away, or register a Pillow plugin for them."
+            )
     return found
+
+
+def _has_unreadable_header(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(12).startswith(_UNREADABLE_HEADERS, 4)
 
 
 def _walk(folder: str, owner: str, above: set[Path]) -> Iterator[tuple[str, os.DirEntry[str]]]:

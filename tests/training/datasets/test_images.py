@@ -260,3 +260,11 @@ def test_wrong_folders_and_arguments(tmp_path):
             image_folder(tmp_path / root, **options)
     with pytest.raises(FileNotFoundError, match="there is no folder"):
         image_folder(tmp_path / "gone")
+
+
+@pytest.mark.parametrize("name", ["x.hif", "x.srw", "x.svgz", "x"])
+def test_a_picture_that_cannot_be_decoded_is_known_by_its_name_or_its_header(tmp_path, name):
+    put(tmp_path / "cat" / "a.png")
+    (tmp_path / "cat" / name).write_bytes(b"a picture" if "." in name else b"\0\0\0\x18ftypheic" + bytes(12))
+    with pytest.raises(ValueError, match=f"{name} is a picture that Pillow does not decode"):
+        image_folder(tmp_path)
