@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import vbtensor as vb
 from vbtensor.core.dispatch import apply
 from vbtensor.core.faults import Range
-from vbtensor.core.variable import write_together
+from vbtensor.ops.autograd import write_from_gradients
 
 
 @vb.no_grad
@@ -49,7 +49,7 @@ def clip_grad_norm_(
             "clip_grad_norm_: the norm of the gradients is not finite. vb.detect_anomaly() finds the op."
         )
         Range(1, 2, message, error=RuntimeError).require(vb.isfinite(results[0]).astype(vb.int32)._read())
-    write_together(zip(gradients, (clipped._read() for clipped in results[1:]), strict=True))
+    write_from_gradients(params, zip(gradients, results[1:], strict=True))
     return results[0]
 
 

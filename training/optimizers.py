@@ -17,11 +17,11 @@ from vbtensor.core.context import context
 from vbtensor.core.dtypes import FLOATS
 from vbtensor.core.keywords import pytorch_keywords
 from vbtensor.core.stateful import Stateful, followers
-from vbtensor.core.variable import write_together
 from vbtensor.core.views import READ_ONLY
 from vbtensor.kernels.adamw import adamw, adamw_in_place
 from vbtensor.module import clear_grad
 from vbtensor.ops.arguments import sealed
+from vbtensor.ops.autograd import write_from_gradients
 
 from .formula import Formula
 from .formula_group import FormulaGroup
@@ -187,7 +187,8 @@ class Optimizer(Stateful):
                 "and that they are not frozen."
             )
         # All are worked out before any is written, so that an error in one group changes none.
-        write_together((tensor, value._read()) for group in groups for tensor, value in group._update(extra))
+        writes = [write for group in groups for write in group._update(extra)]
+        write_from_gradients((p for group in groups for p in group["params"]), writes)
 
     @property
     def _kind(self) -> str:

@@ -106,7 +106,7 @@ def test_a_callback_that_raises_loses_nothing():
 
 
 OUT_OF_MEMORY = """
-import resource, sys
+import jax, resource, sys
 import numpy as np
 import vbtensor as vb
 from vbtensor import layers, training
@@ -141,6 +141,19 @@ for batch in lambda: large, lambda: large, spoiled:
     else:
         sys.exit("it fitted")
     assert state() == after != before
+
+# Here only the backward pass fails.
+column = large.array[:, 0]
+square = lambda: column[:, None] * column
+greedy = vb.op(lambda y: y, lambda grad, y: grad * jax.numpy.sort(square(), axis=0)[:1, :1])
+def step_back(x):
+    greedy(model[2](x)).sum().backward()
+    optimizer.step()
+try:
+    (vb.jit(step_back) if sys.argv[1] == "compiled" else step_back)(vb.ones(1, 4))
+except Exception as error:
+    assert "memory" in str(error).lower(), error
+assert state() == after
 step(small)
 assert np.isfinite(state()[0]).all() and state() != after
 """

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -59,11 +59,12 @@ def backward(
     """
     retain = create_graph if retain_graph is None else retain_graph
     found = sweep([_seed("backward()", x, gradient)], None, retain, create_graph)
+    commit.require_computed([x._read()])
     Mode(grad=create_graph)(_deposit)([(leaf, share) for (leaf, _), share in found.values()])
 
 
 def _deposit(shares: list[tuple[Any, Tensor]]) -> None:
-    """Add each share to its leaf's `grad`, or none if computing one has failed."""
+    """Add each share to its leaf's `grad`."""
     fresh: dict[Variable, Tensor] = {}
     totals: dict[Tensor, Tensor] = {}  # by the tensor to add to, which leaves may share
     for leaf, share in shares:
@@ -75,10 +76,28 @@ def _deposit(shares: list[tuple[Any, Tensor]]) -> None:
             fresh[leaf] = snapshot(share, leaf)
         else:
             totals[earlier] = accumulate(totals.get(earlier, earlier), share)
-    commit.require_computed(gradient._read() for gradient in fresh.values())
-    write_together((earlier, total._read()) for earlier, total in totals.items())
+    if totals:
+        write_from_gradients((leaf for leaf, _ in shares), totals.items())
     for leaf, gradient in fresh.items():
         leaf.grad = gradient
+
+
+def write_from_gradients(leaves: Iterable[Variable], writes: Iterable[tuple[Tensor, Tensor]]) -> None:
+    """Write values that come from the gradients of `leaves`.
+
+    `backward` does not wait for the gradients that it leaves, so this is where its failure shows. They
+    are then dropped, or no later step could succeed.
+    """
+    try:
+        write_together([(tensor, value._read()) for tensor, value in writes])
+    except jax.errors.JaxRuntimeError:
+        having = {leaf: gradient for leaf in leaves if (gradient := leaf.grad) is not None}
+        try:
+            commit.require_computed(gradient._read() for gradient in having.values())
+        except jax.errors.JaxRuntimeError:
+            for leaf in having:
+                leaf.grad = None
+        raise
 
 
 def grad(
