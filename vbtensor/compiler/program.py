@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +27,7 @@ from .options import ALWAYS, Options, tuned
 from .step import Plan, sharing
 
 _LARGE = 2**24  # bytes of scratch
+_ROOM_LASTS = 0.02  # seconds. Asking at every call would add a tenth to a small step
 
 
 class Program:
@@ -41,7 +43,7 @@ class Program:
         self, plan: Plan, name: str, donate: bool, mesh: DataParallel | None, arguments: int
     ) -> None:
         self.plan, self.name, self.mesh = plan, name, mesh
-        self.compile_seconds = 0.0
+        self.compile_seconds = self._has_room_until = 0.0
         self.signature: Any = None  # the types of the first call's arrays, for `lower`
         self._epoch = Variable._epoch[0]
         self._mark = True if mesh is None else mesh.replicated
@@ -161,7 +163,10 @@ class Program:
             for i in self.plan.inputs if is_large else self._kept:
                 if is_concrete(array := tensors[i]._value):
                     array.block_until_ready()
-        return commit.has_room(self._new_bytes, self._devices)
+        now = time.monotonic()
+        if is_large or now > self._has_room_until:
+            self._has_room_until = now + _ROOM_LASTS if commit.has_room(self._new_bytes, self._devices) else 0
+        return now < self._has_room_until
 
     def _arrays(self, tensors: list[Any], in_place: bool) -> tuple[list[Any], list[Any], Any]:
         """The arguments of `run`. Unless `in_place`, they can be lost or outlast the lock without harm."""
