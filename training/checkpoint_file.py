@@ -15,6 +15,8 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 import vbtensor as vb
+from vbtensor.core.context import x64
+from vbtensor.core.variable import wrap
 
 from .atomic import replacing
 
@@ -175,7 +177,8 @@ def _decode(node: Any, arrays: Arrays) -> Any:
         case {"array": str(name)}:
             return arrays[name]
         case {"tensor": str(name)}:
-            return vb.tensor(arrays[name])
+            with x64():  # no one else has the array, and each copy of a large one costs its page faults
+                return wrap(jax.device_put(arrays.pop(name)))
         case dict():
             raise ValueError(f"unknown tag {list(node)}")
     return node

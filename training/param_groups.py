@@ -134,7 +134,7 @@ class ParamGroup(Stateful, Mapping[str, Any]):
         """Check a saved group, and give a function that loads it."""
         shapes, adopt = self._prepare({key: value for key, value in saved.items() if key != "state"})
         values = {
-            n: x.numpy() if isinstance(x, vb.Tensor) else np.asarray(x) for n, x in saved["state"].items()
+            n: x.numpy() if isinstance(x, vb.Tensor) else np.array(x) for n, x in saved["state"].items()
         }
         given = {name: value.shape for name, value in values.items()}
         if wrong := [name for name in shapes | given if shapes.get(name) != given.get(name)]:
@@ -147,7 +147,9 @@ class ParamGroup(Stateful, Mapping[str, Any]):
             adopt()
             for name, tensor in self._members.state.items():
                 tensor._write(
-                    beside(self._home(name), self._stored(name, values).astype(tensor.dtype))._read()
+                    beside(
+                        self._home(name), self._stored(name, values).astype(tensor.dtype, copy=False)
+                    )._read()
                 )
 
         return load
