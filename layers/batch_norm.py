@@ -1,13 +1,14 @@
 """Batch normalisation (Ioffe and Szegedy, 2015)."""
 
 import math
+from typing import Any
 
 import vbtensor as vb
 from vbtensor.core.context import context
 from vbtensor.core.dispatch import apply
 from vbtensor.core.keywords import pytorch_keywords
 from vbtensor.kernels import norm
-from vbtensor.ops.arguments import as_array, cast, working_in
+from vbtensor.ops.arguments import as_array, as_float, cast, working_in
 from vbtensor.ops.layer_norm import checked_eps
 
 
@@ -27,13 +28,21 @@ class BatchNorm(vb.Module):
         self, num_features: int, eps: float = 1e-5, momentum: float = 0.1, affine: bool = True
     ) -> None:
         super().__init__()
-        if momentum is None or not 0 <= momentum <= 1:
+        if momentum is None or not 0 <= as_float("BatchNorm", "momentum", momentum) <= 1:
             raise ValueError(f"BatchNorm: momentum must be from 0 to 1, got {momentum}.")
         self.num_features, self.eps, self.momentum = num_features, checked_eps("BatchNorm", eps), momentum
         self.weight = vb.Parameter(vb.ones(num_features)) if affine else None
         self.bias = vb.Parameter(vb.zeros(num_features)) if affine else None
         self.register_buffer("running_mean", vb.zeros(num_features))
         self.register_buffer("running_var", vb.ones(num_features))
+
+    def _assign(self, name: str, value: Any) -> None:
+        if name == "track_running_stats" and not value:
+            raise AttributeError(
+                "BatchNorm: setting track_running_stats would do nothing. To keep the running statistics as "
+                "they are, write layer.momentum = 0."
+            )
+        super()._assign(name, value)
 
     def forward(self, x: vb.TensorLike) -> vb.Tensor:
         array = as_array(x, [self.running_mean])

@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 import vbtensor as vb
+from vbtensor.ops.arguments import require_one_number
 from vbtensor.ops.random import sample
 
 __all__ = [
@@ -63,8 +64,15 @@ def ones_(tensor: vb.Tensor) -> vb.Tensor:
     return constant_(tensor, 1)
 
 
+def _require_numbers(name: str, **given: object) -> None:
+    for what, value in given.items():
+        if isinstance(value, list | tuple):
+            require_one_number(name, what, value)
+
+
 def uniform_(tensor: vb.Tensor, a: float = 0.0, b: float = 1.0) -> vb.Tensor:
     """Fill with uniform samples from [a, b)."""
+    _require_numbers("uniform_", a=a, b=b)
     if not isinstance(width := b - a, vb.Tensor) and not width >= 0:
         raise ValueError(f"uniform_: the bounds must be in order, got a={a} and b={b}.")
     return _fill(tensor, sample("uniform", tensor.shape, tensor.dtype, a, width))
@@ -72,6 +80,7 @@ def uniform_(tensor: vb.Tensor, a: float = 0.0, b: float = 1.0) -> vb.Tensor:
 
 def normal_(tensor: vb.Tensor, mean: float = 0.0, std: float = 1.0) -> vb.Tensor:
     """Fill with normal samples."""
+    _require_numbers("normal_", mean=mean, std=std)
     if not isinstance(std, vb.Tensor) and not std >= 0:
         raise ValueError(f"normal_: std must not be negative, got {std}.")
     return _fill(tensor, sample("normal", tensor.shape, tensor.dtype, mean, std))

@@ -14,7 +14,15 @@ from vbtensor.core.dtypes import FLOATS, INTEGERS
 from vbtensor.core.faults import Range
 from vbtensor.core.tally import note
 from vbtensor.kernels import losses as kernels
-from vbtensor.ops.arguments import as_array, as_int, cast, checked_indices, require_broadcast, working_in
+from vbtensor.ops.arguments import (
+    as_array,
+    as_float,
+    as_int,
+    cast,
+    checked_indices,
+    require_broadcast,
+    working_in,
+)
 
 
 def _prediction(name: str, value: vb.TensorLike, reduction: str, *more_reductions: str) -> Any:
@@ -74,7 +82,10 @@ def cross_entropy(
         raise ValueError(f"cross_entropy: the logits must be (..., classes), got {logits.shape}.")
     if weight is not None and (shape := as_array(weight).shape) != (classes,):
         raise ValueError(f"cross_entropy: weight must have one value per class, ({classes},), got {shape}.")
-    if not isinstance(label_smoothing, vb.Tensor) and not 0 <= label_smoothing <= 1:
+    if (
+        not isinstance(label_smoothing, vb.Tensor)
+        and not 0 <= as_float("cross_entropy", "label_smoothing", label_smoothing) <= 1
+    ):
         raise ValueError(f"cross_entropy: label_smoothing must be from 0 to 1, got {label_smoothing}.")
     smoothing = label_smoothing if isinstance(label_smoothing, vb.Tensor) or label_smoothing else None
     if labels.dtype in FLOATS and labels.shape == logits.shape:
@@ -137,7 +148,7 @@ def huber_loss(
     input: vb.TensorLike, target: vb.TensorLike, reduction: str = "mean", delta: float = 1.0
 ) -> vb.Tensor:
     """Half the squared error within `delta` of the target, and growing linearly beyond."""
-    if not isinstance(delta, vb.Tensor) and not delta > 0:
+    if not isinstance(delta, vb.Tensor) and not as_float("huber_loss", "delta", delta) > 0:
         raise ValueError(f"huber_loss: delta must be positive, got {delta}.")
     prediction = _prediction("huber_loss", input, reduction)
     return _pointwise(kernels.huber_loss, prediction, target, delta, reduction=reduction)

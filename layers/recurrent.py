@@ -120,6 +120,11 @@ class Recurrent(vb.Module):
         self.reverse_cells = [self._cell(size, hidden_size, bias) for size in sizes if bidirectional]
         self.dropout = Dropout(dropout)
 
+    def _assign(self, name: str, value: Any) -> None:
+        if name == "dropout" and isinstance(value, int | float):  # in PyTorch this attribute is the rate
+            value = Dropout(value).train(self.training)
+        super()._assign(name, value)
+
     def forward(
         self, x: vb.TensorLike, state: Any = None, lengths: vb.TensorLike | None = None
     ) -> tuple[vb.Tensor, Any]:

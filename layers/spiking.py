@@ -22,13 +22,14 @@ class LIF(vb.Module):
     are a `Parameter`. A spike has no useful derivative, so `backward` uses the surrogate
     1 / (1 + slope * |potential - threshold|)^2, and takes the reset as a constant.
 
-    `decay`, `threshold` and `slope` are numbers, or hold one for each neuron; a `Parameter` is trained. The
-    potential is float32, or float64 if an input is.
+    `decay`, `threshold` and `slope` are numbers, or hold one for each neuron and are saved; a `Parameter` is
+    trained. The potential is float32, or float64 if an input is.
     """
 
     decay: Any
     threshold: Any
     slope: Any
+    _accumulators = "decay", "threshold", "slope"  # in bfloat16 a decay of 0.999 would be 1
 
     def __init__(
         self,
@@ -63,10 +64,12 @@ class LIF(vb.Module):
         if recurrent is not None and recurrent.shape[0] != recurrent.shape[1]:
             raise ValueError(f"LIF: recurrent must be (neurons, neurons), got {recurrent.shape}.")
         for name, value in {"decay": decay, "threshold": threshold, "slope": slope}.items():
-            if isinstance(value, int | float | vb.Parameter):
+            if isinstance(value, vb.Parameter):
                 setattr(self, name, value)
-            else:  # a setting, so not saved, but it moves with the model
-                self.register_buffer(name, value, persistent=False)
+            elif (array := as_array(value)).size == 1:
+                setattr(self, name, np.asarray(value).item())
+            else:
+                self.register_buffer(name, array)
         self.recurrent = recurrent
 
     def forward(

@@ -39,6 +39,7 @@ MANUAL = (Path(__file__).parents[1] / "docs" / "pytorch.md").read_text(encoding=
 # on the left and NHWC on the right, and `back` turns a result to NCHW.
 PACKAGE = {
     "cat": ("torch.cat([a, b])", "«vb.concat»([a, b])"),
+    "concatenate": ("torch.concatenate([a, b])", "«vb.concat»([a, b])"),
     "clamp": ("torch.clamp(x, low, high)", "«vb.clip»(x, low, high)"),
     "from_numpy": ("torch.from_numpy(np.arange(3.0))", "«vb.tensor»(np.arange(3.0))"),
     "as_tensor": ("torch.as_tensor([0.1])", "«vb.tensor»([0.1])"),
@@ -96,6 +97,7 @@ METHODS = {
     "indices": ("x.max(axis).indices, x.sort(axis).indices", "«x.argmax(axis)», «x.argsort(axis)»"),
     "dim": ("x.dim()", "«x.ndim»"),
     "numel": ("x.numel()", "«x.size»"),
+    "ravel": ("x.ravel()", "«x.flatten()»"),
     "t": ("x.t()", "«x.T»"),
     "bmm": ("a[None].bmm(b[None])", "(lambda a, b: «a @ b»)(a[None], b[None])"),
     "dot": ("a[0].dot(b[0])", "(lambda a, b: «a @ b»)(a[0], b[0])"),
@@ -174,6 +176,7 @@ NO_NUMBERS = {
     "Conv1d", "Conv2d", "ConvTranspose2d", "ModuleList", "ModuleDict", "ParameterList", "lr_scheduler",
     "TensorDataset", "data", "cpu", "contiguous", "normal_", "uniform_", "retain_grad", "half", "add_module",
     "register_parameter",
+    "a_min", "a_max", "constant_values",  # NumPy's names
 }  # fmt: skip
 TABLES = [
     (PACKAGE, spellings._INSTEAD),

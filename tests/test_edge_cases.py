@@ -432,3 +432,38 @@ def test_arrays_as_people_have_them_give_their_logical_values(mode, layout):
     ]
     for result in results:
         assert (result.dtype, result.tolist()) == (vb.float32, LOGICAL.tolist())
+
+
+def test_smoothing_and_rounding_do_not_overflow_on_the_way(check):
+    logits = np.float32([[1, -3e38, -3e38, 0]])
+    check(lambda x: layers.cross_entropy(x, [0], label_smoothing=0.1), logits, value=1.5e37)
+    check(lambda x: vb.round(x, 4), [1e36, 0.12346], value=[1e36, 0.1235])
+
+
+@pytest.mark.parametrize(
+    ("option", "use"),
+    [
+        ("p", lambda x, v: vb.dropout(x, v)),
+        ("delta", lambda x, v: layers.huber_loss(x, x, delta=v)),
+        ("label_smoothing", lambda x, v: layers.cross_entropy(x, x, label_smoothing=v)),
+        ("eps", lambda x, v: vb.layer_norm(x, 2, eps=v)),
+        ("momentum", lambda x, v: layers.BatchNorm(2, momentum=v)),
+        ("scale", lambda x, v: vb.scaled_dot_product_attention(x, x, x, scale=v)),
+        ("std", lambda x, v: layers.init.normal_(x, 0, v.tolist())),
+    ],
+)
+def test_an_option_that_is_not_for_each_unit_says_so(option, use):
+    with pytest.raises(TypeError, match=f"{option} must be one number"):
+        use(vb.ones(2, 2), np.array([0.1, 0.2]))
+
+
+def test_pytorchs_attributes_take_effect_or_raise():
+    lstm, x = layers.LSTM(2, 2, num_layers=2, dropout=0.5), vb.ones(1, 3, 2)
+    lstm.dropout = 0.0
+    assert lstm(x)[0].tolist() == lstm.eval()(x)[0].tolist()
+    norm = layers.BatchNorm(2)
+    with pytest.raises(AttributeError, match="momentum = 0"):
+        norm.track_running_stats = False
+    norm.momentum = 0
+    norm(x)
+    assert norm.running_mean.tolist() == [0, 0]

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -19,6 +19,19 @@ from .scoring import Outputs
 MOST_BYTES = 2**30
 _MOST_BYTES_IF_SPARE = 2**26  # when each metric is a built-in one, given something worked out from a batch
 _ADVICE = "If it is a mean over samples, pass training.BatchMean(metric), which keeps nothing."
+
+
+class _Unjoined:
+    """Stands for a result that has no one value for the epoch. A metric may ignore it, but not use it."""
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise ValueError("A metric used a prediction or a target whose batches have shapes that do not join.")
+
+    __array__ = __bool__ = __eq__ = __ne__ = __getattr__ = __getitem__ = __len__ = _refuse
+    __hash__ = object.__hash__
+
+
+_UNJOINED = _Unjoined()
 
 
 class EpochOutputs:
@@ -71,14 +84,14 @@ class EpochOutputs:
             _joined(column, rows, known[i] if i < predicted else None)
             for i, column in enumerate(zip(*self._batches, strict=True))
         ]
-        whole = all(x is not None or y is None for x, y in zip(columns, self._batches[0], strict=True))
+        whole = not any(x is _UNJOINED for x in columns)
         pair = nests.unflatten(self._latest, iter(columns))
         scores = {}
         for name in self._wanted if whole else self.needed:
             try:
                 scores[name] = self._score(self._metrics[name], pair)
             except Exception as error:
-                gaps = "" if whole else f" None stood for what does not join across batches. {_ADVICE}"
+                gaps = "" if whole else f" Something in them does not join across batches. {_ADVICE}"
                 error.add_note(
                     f"The metric {name!r} was given a whole epoch's predictions and targets.{gaps}"
                 )
@@ -130,15 +143,15 @@ def _cut(flat: Any, shapes: Any) -> list[Any]:
 
 
 def _joined(parts: Sequence[Any], rows: Sequence[int], growing: Sequence[int] | None) -> Any:
-    """None if there is no single way to join them. `growing` is None for a target."""
+    """`_UNJOINED` if there is no single way to join them. `growing` is None for a target."""
     if len(parts) == 1:
         return parts[0]
     if not isinstance(parts[0], np.ndarray):
-        return parts[0] if all(part == parts[0] for part in parts) else None
+        return parts[0] if all(part == parts[0] for part in parts) else _UNJOINED
     shapes = [part.shape for part in parts]
     axes = growing or axes_of_length(shapes, rows) or [0]
     certain = len(axes) == 1 or growing is None
-    return np.concatenate(parts, axes[0]) if certain and fit_along(shapes, axes[0]) else None
+    return np.concatenate(parts, axes[0]) if certain and fit_along(shapes, axes[0]) else _UNJOINED
 
 
 def _mean(value: Any) -> float:

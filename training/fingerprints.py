@@ -114,9 +114,20 @@ def of_model(model: vb.Module) -> dict[str, Any]:
         kind = type(module)
         built_in = kind.__module__.startswith("vbtensor.")
         found[f"the module {name}" if name else "the model"] = (
-            f"{kind.__name__}({module.extra_repr()})" if built_in else "one of your own"
+            f"{kind.__name__}({', '.join(filter(None, _settings(module)))})"
+            if built_in
+            else "one of your own"
         )
     return found | {f"{name}.requires_grad": str(p.requires_grad) for name, p in model.named_parameters()}
+
+
+def _settings(module: vb.Module) -> Iterator[str]:
+    yield module.extra_repr()
+    for name, value in vars(module).items():
+        if isinstance(value, list) and any(map(callable, value)):  # the functions among a Sequential's layers
+            yield from (getattr(f, "__name__", "") for f in value if not isinstance(f, vb.Module))
+        elif isinstance(value, list | np.ndarray | np.generic) and np.size(value):
+            yield f"{name} with the checksum {checksum([value])}"
 
 
 def of_loss(scored: Scored, prediction: Any) -> str:

@@ -55,7 +55,7 @@ class Module(Stateful):
 
     training: bool
     _buffers: tuple[tuple[str, bool], ...]  # each name, and whether it is saved
-    _accumulators: ClassVar[tuple[str, ...]] = ()  # buffers whose small updates half precision would lose
+    _accumulators: ClassVar[tuple[str, ...]] = ()  # tensors that half precision would be too coarse for
 
     def __init__(self) -> None:
         self._buffers = ()
@@ -199,7 +199,8 @@ class Module(Stateful):
         held += [x.grad for x in held if x.grad is not None]
         dtypes = {id(x): dtype for x in held if x.dtype in FLOATS}
         if dtype is not None and dtype.itemsize < 4:
-            dtypes |= {id(getattr(m, name)): float32 for m in self.modules() for name in m._accumulators}
+            wide = [getattr(m, name) for m in self.modules() for name in m._accumulators]
+            dtypes |= {id(x): float32 for x in (*wide, *(getattr(x, "grad", None) for x in wide))}
         with no_grad():
             moved = [x.to(device, dtypes.get(id(x))) for x in held]
         changed = [(x, new._read()) for x, new in zip(held, moved, strict=True) if new is not x]

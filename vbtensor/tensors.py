@@ -50,6 +50,7 @@ _INSTEAD = {
     "clamp_": "x.clip_(low, high)",
     "dim": "x.ndim",
     "numel": "x.size",
+    "ravel": "x.flatten()",
     "t": "x.T",
     "mm": "a @ b",
     "bmm": "a @ b",

@@ -116,3 +116,15 @@ def test_no_time_steps_leave_the_state_as_it_was():
 def test_a_mistake_is_named(mistake, message):
     with pytest.raises((TypeError, ValueError), match=f"^LIF: .*{message}"):
         mistake()
+
+
+@pytest.mark.parametrize("decay", [0.999, [0.999, 0.999], np.float32(0.999)])
+def test_a_half_precision_model_keeps_leaking(mode, decay):
+    spikes, _ = mode(layers.LIF(decay).to(vb.bfloat16))(vb.full((1, 1200, 2), 0.0009))
+    assert spikes.sum().item() == 0
+
+
+def test_settings_for_each_neuron_are_saved():
+    layer = layers.LIF([0.5, 0.5])
+    layer.load_state_dict(layers.LIF(vb.tensor([0.25, 0.75])).state_dict())
+    assert layer.decay.tolist() == [0.25, 0.75]

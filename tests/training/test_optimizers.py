@@ -534,3 +534,13 @@ def test_clipping_can_refuse_a_norm_that_is_not_finite(wrap):
     with pytest.raises(RuntimeError, match="not finite"):
         clip().item()
     assert p.grad.tolist() == [3, np.inf]
+
+
+def test_adam_survives_a_gradient_whose_square_alone_overflows(mode):
+    p = vb.Parameter([1.0])
+    optimizer = training.Adam([p], lr=0.1)
+    step = mode(lambda: optimizer.step())
+    for gradient in 3e19, 1.0, 1.0:
+        p.grad = vb.tensor([gradient])
+        step()
+    assert p.item() == pytest.approx(0.7812, abs=1e-4)

@@ -295,3 +295,16 @@ def test_a_figure_of_every_third_epoch_is_judged_when_it_is_recorded(mode, epoch
             history.setdefault("auc", []).append(epoch)
 
     assert run(None, 9, callbacks=[add, EarlyStopping(2, "auc", mode)])[1]["epoch"][-1] == epochs
+
+
+@pytest.mark.parametrize(
+    "activations", [(vb.relu, vb.tanh), (layers.LeakyReLU([0.1] * 3), layers.LeakyReLU(np.full(3, 0.9)))]
+)
+def test_a_function_or_an_array_in_the_model_tells_another_run(path, activations):
+    def script(activation):
+        model = layers.Sequential(layers.Linear(X.shape[1], 3), activation)
+        training.fit(model, AdamW(model.parameters()), ce, [(X, Y)], checkpoint=path)
+
+    script(activations[0]), script(activations[0])
+    with pytest.raises(ValueError, match="holds another run"):
+        script(activations[1])

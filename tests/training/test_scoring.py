@@ -217,3 +217,12 @@ def test_what_belongs_to_pytorch_is_named():
         ):
             with pytest.raises(TypeError, match=r"vb\.from_dlpack"):
                 call(x)
+
+
+@pytest.mark.parametrize(
+    "metric", [lambda p, t: np.mean(np.argmax(p, -1) == t), lambda p, t: (p.argmax(-1) == t).mean()]
+)
+def test_a_metric_cannot_use_what_does_not_join(metric):
+    batches = [(np.ones((2, n, 3), np.float32), np.zeros((2, n), int)) for n in (5, 7)]
+    with pytest.raises(ValueError, match=r"(?s)do not join.*BatchMean"):
+        training.evaluate(layers.Identity(), layers.cross_entropy, batches, metrics={"mine": metric})

@@ -10,6 +10,7 @@ _INSTEAD = {
     "compile": "vb.jit, round the whole step",
     "inference_mode": "vb.no_grad",
     "cat": "vb.concat",
+    "concatenate": "vb.concat",
     "clamp": "vb.clip",
     "from_numpy": "vb.tensor",
     "as_tensor": "vb.tensor",

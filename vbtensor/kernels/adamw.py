@@ -26,7 +26,7 @@ def adamw(
     working = jnp.promote_types(param.dtype, jnp.float32)
     p, g, m, v = (x.astype(working) for x in (param, gradient, momentum, velocity))
     m = beta1 * m + (1 - beta1) * g
-    v = beta2 * v + (1 - beta2) * jnp.square(g)
+    v = beta2 * v + (1 - beta2) * g * g  # in this order, as the square alone may overflow
     # (m / c1) / (sqrt(v / c2) + eps), multiplied through by c2. XLA gives the reciprocal or root of a scalar
     # a kernel of its own, and two more kernels for each parameter are felt in a small model's step.
     c1, c2 = bias_correction1, bias_correction2

@@ -153,6 +153,12 @@ def where(condition: Array, a: Array, b: Array) -> Array:
     return halves_in_float32(lambda yes, no: jnp.where(condition, yes, no))(a, b)
 
 
+def round(x: Array, *, decimals: int) -> Array:
+    """A number that overflows when its decimals are shifted up has none."""
+    y = jnp.round(x, decimals)
+    return jnp.where(jnp.isfinite(y), y, x) if decimals > 0 else y
+
+
 def heaviside(x: Array) -> Array:
     return jnp.asarray(x > 0).astype(jnp.result_type(x))
 

@@ -131,7 +131,7 @@ def cross_entropy(
     if smoothing is not None:
         logits = jnp.where(counted[..., None], logits, 0)
         each = jnp.asarray(1 if weight is None else weight, logits.dtype)
-        spread = -_weighted(each, log_softmax(logits, axis=-1)).sum(-1) / classes
+        spread = -_weighted(each / classes, log_softmax(logits, axis=-1)).sum(-1)
         losses = (1 - smoothing) * losses + smoothing * jnp.where(counted, spread, 0)
     losses = jnp.where((labels < 0) | (labels >= classes), jnp.nan, losses)
     return _reduce(losses, reduction, scale.sum()).astype(dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
@@ -126,7 +127,13 @@ def as_int(name: str, what: str, value: Any, least: int | None = None) -> int:
     return number
 
 
+def require_one_number(name: str, what: str, value: Any) -> None:
+    if isinstance(value, list | tuple) or math.prod(getattr(value, "shape", ())) != 1:
+        raise TypeError(f"{name}: {what} must be one number, and not one for each unit, got {value!r:.60}.")
+
+
 def as_float(name: str, what: str, value: Any) -> float:
+    require_one_number(name, what, value)
     if context.grad and getattr(value, "requires_grad", False):
         raise TypeError(
             f"{name}: {what} is a plain number here, and would get no gradient. Multiply by the tensor "

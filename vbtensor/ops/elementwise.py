@@ -223,7 +223,7 @@ def ceil(x: TensorLike) -> Tensor:
 
 def round(x: TensorLike, decimals: int = 0) -> Tensor:
     """The nearest number with that many decimals; halves go to the even one."""
-    return apply(jnp.round, x, decimals=as_int("round", "decimals", decimals))
+    return apply(kernels.round, x, decimals=as_int("round", "decimals", decimals))
 
 
 def sin(x: TensorLike) -> Tensor:

@@ -29,9 +29,9 @@ def layer_norm(
 
 
 def checked_eps(name: str, eps: float) -> float:
-    if not eps >= 0:
+    if not (eps := as_float(name, "eps", eps)) >= 0:
         raise ValueError(f"{name}: eps must not be negative, got {eps}.")
-    return as_float(name, "eps", eps)
+    return eps
 
 
 def apply_norm(

@@ -20,7 +20,7 @@ from ..core.faults import Range
 from ..core.tracing import is_traced, uncommitted
 from ..core.variable import Variable
 from ..kernels.elementwise import divide
-from .arguments import Shape, as_array, as_int, as_shape, checked_indices, dtype_or
+from .arguments import Shape, as_array, as_float, as_int, as_shape, checked_indices, dtype_or
 from .creation import finish, like, tensor
 from .placement import astype, clone, snapshot
 
@@ -250,7 +250,7 @@ def dropout(x: TensorLike, p: float = 0.5, training: bool = True) -> Tensor:
     if isinstance(p, Variable):
         valid = Range(0, 1, "dropout: p must be from 0 to 1.", error=ValueError)
         checked_indices("dropout", "flags", apply(_outside_unit, p), valid)
-    elif not 0 <= p <= 1:
+    elif not 0 <= as_float("dropout", "p", p) <= 1:
         raise ValueError(f"dropout: p must be from 0 to 1, got {p}.")
     if not training:
         return array if isinstance(array, Variable._plain) else clone(array)

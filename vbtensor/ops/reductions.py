@@ -144,7 +144,7 @@ def std(x: TensorLike, axis: Axis = None, *ambiguous: Any, keepdims: bool = Fals
 @numpy_keywords
 def norm(x: TensorLike, ord: float | None = 2, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """The vector norm of order `ord` (at least 1, or inf) over the axes. Its gradient at 0 is 0."""
-    ord = 2 if ord is None else ord
+    ord = 2 if ord is None or str(ord) == "fro" else ord
     if not isinstance(ord, int | float) or not ord >= 1:
         raise ValueError(f"norm: ord must be at least 1, or inf, got {ord!r}. An axis is given as axis=.")
     return _reduce(kernels.norm, x, axis, keepdims, ord=ord)

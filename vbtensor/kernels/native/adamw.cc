@@ -52,7 +52,7 @@ void for_pieces(const Call& call, const State& state, const Use& use) {
           Vector p = load(x.param + i, n), g = load(x.gradient + i, n, 1);
           if (coupled != 0) g += coupled * p;
           Vector m = beta1 * load(x.momentum + i, n) + rest1 * g,
-                 v = beta2 * load(x.velocity + i, n) + rest2 * (g * g);
+                 v = beta2 * load(x.velocity + i, n) + rest2 * g * g;
           Vector direction = (m * x.c2) / (x.c1 * (sqrt(v * x.c2) + eps * x.c2));
           body(i, n, p - rate * (direction + decay * p), m, v);
         });
