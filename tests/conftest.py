@@ -1,3 +1,5 @@
+import gc
+
 import jax
 import pytest
 
@@ -16,6 +18,13 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--xla-only"):
         build.compiler = lambda: None
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _spare_the_collector():
+    """JAX's caches keep millions of objects, which each later collection would go through again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="module")
