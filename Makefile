@@ -12,9 +12,9 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
-# The tests that compare with PyTorch or download pretrained weights.
+# The tests that compare with PyTorch or download pretrained weights, and the long sweeps.
 test-peers: $(VENV)/.installed-test $(VENV)/.installed-peers
-	$(BIN)/python -m pytest -m "torch or download" $(ARGS)
+	$(BIN)/python -m pytest -n 2 -m "torch or download or sweep" $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/python -m ruff check .

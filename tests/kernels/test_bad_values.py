@@ -56,6 +56,7 @@ def both_passes(op):
 
 
 @pytest.mark.parametrize("name", OPS)
+@pytest.mark.sweep
 def test_results_that_the_plain_form_keeps_clean_are_clean(name, either_form):
     *ops, shapes = OPS[name]
     rng = np.random.default_rng(0)

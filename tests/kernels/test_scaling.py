@@ -90,6 +90,7 @@ REDUCTIONS = {
 
 @pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize("name", REDUCTIONS)
+@pytest.mark.sweep
 def test_reductions_and_their_gradients_follow_the_scale(name, dtype, mode):
     op, formula, degree = REDUCTIONS[name]
     run, (y, grad) = with_gradient(mode, op), reference(formula, VALUES)
@@ -102,6 +103,7 @@ def test_reductions_and_their_gradients_follow_the_scale(name, dtype, mode):
 
 
 @pytest.mark.parametrize("name", ["layer", "batch", "group", "rms"])
+@pytest.mark.sweep
 def test_a_norm_without_eps_ignores_the_scale(name, dtype, mode):
     op, formula = norms(0, dtype)[name]
     run, (y, grad) = with_gradient(mode, op), reference(formula, VALUES)

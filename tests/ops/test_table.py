@@ -117,6 +117,7 @@ ROUNDED_TWICE = ("linear", "einsum", "scaled_dot_product_attention", "conv2d", "
 
 
 @pytest.mark.parametrize("section", TABLE)
+@pytest.mark.sweep
 def test_half_precision_is_the_float32_result_rounded_once(section):
     names = [row.name for row in TABLE[section] if "/" not in row.name]
     for name, halves in run_compiled(names, vb.bfloat16).items():

@@ -112,6 +112,7 @@ def with_optax(transform):
         ({"model": layers.Sequential(layers.Linear(3, 3), layers.Tanh())}, {}, "module 1 was Tanh"),
     ],
 )
+@pytest.mark.sweep
 def test_another_run_is_refused_by_name_and_changes_nothing(path, first, second, cause):
     run(path, **first)
     model = fresh()
@@ -136,6 +137,7 @@ def test_another_run_is_refused_by_name_and_changes_nothing(path, first, second,
         lambda: {"callbacks": [lambda model, h: h["epoch"] == [1] and model[0].bias.requires_grad_(False)]},
     ],
 )
+@pytest.mark.sweep
 def test_the_same_run_goes_on_to_more_epochs_with_the_same_bits(path, options):
     run(path, 2, **options())
     assert run(path, 3, **options())[0] == run(None, 3, **options())[0]

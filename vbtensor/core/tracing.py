@@ -38,7 +38,7 @@ def uncommitted(array: Any) -> Any:
     """The same memory, free to go to whichever device uses it. JAX's public way leads through the host."""
     if not is_concrete(array) or not array.committed or len(array.devices()) > 1:
         return array
-    place = jax.sharding.SingleDeviceSharding(*array.devices())
+    place = jax.sharding.make_single_device_sharding(*array.devices())
     return type(array)(jax.core.ShapedArray(array.shape, array.dtype), place, [array], committed=False)
 
 
