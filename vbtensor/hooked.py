@@ -34,7 +34,7 @@ def call_hooked(
             else:
                 raise TypeError("A pre-forward hook with with_kwargs=True returns (args, kwargs), or None.")
     backward = [hook for kind, hook, _ in hooks if kind == "backward" and context.grad]
-    watch = _Backward(module, backward) if backward else None
+    watch = BackwardHooks(module, backward) if backward else None
     if watch:
         args = watch.inputs(args)
     output = forward(*args, **kwargs)
@@ -44,7 +44,7 @@ def call_hooked(
     return watch.outputs(output) if watch else output
 
 
-class _Backward:
+class BackwardHooks:
     """The backward hooks of one call. They run once its inputs have their gradients."""
 
     def __init__(self, module: Any, hooks: Sequence[Hook]) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import jax
 
 from .core.marks import Mark
+from .core.variable import Facade
 from .tensors import Parameter, Tensor
 
 if TYPE_CHECKING:
@@ -49,6 +50,9 @@ def _take_apart(module: Module) -> tuple[list[tuple[str, Tensor]], Hashable]:
             seen[id(value)] = len(seen)
             tensors.append((path[1:], value))
             return "tensor", kind, Mark(value, isinstance(value, Parameter))
+        if isinstance(value, Facade):
+            seen[id(value)] = len(seen)
+            return "facade", value._around(), describe(path, value._t)
         if kind in _modules:
             seen[id(value)] = len(seen)
             return (
@@ -75,6 +79,11 @@ def _put_together(description: Any, leaves: Iterable[Any]) -> Any:
             case "tensor", kind, mark:
                 made.append(tensor := mark.rebuild(kind, next(remaining)))
                 return tensor
+            case "facade", around, tensor:
+                place = len(made)
+                made.append(None)
+                made[place] = around(build(tensor))
+                return made[place]
             case "module", kind, attributes:
                 made.append(module := kind.__new__(kind))
                 vars(module).update((name, build(item)) for name, item in attributes)

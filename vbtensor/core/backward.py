@@ -12,7 +12,7 @@ from .deferred.kinds import Kind
 from .deferred.records import Link
 from .dispatch import apply, call, has_nan
 from .op import Op
-from .tape import Barrier, Node
+from .tape import Barrier, Node, ScriptedNode
 from .tracing import EAGER
 from .variable import Variable, wrap
 
@@ -183,6 +183,9 @@ def _pull(
 ) -> list[tuple[Edge, Tensor]]:
     """The gradient for each needed parent of `node`."""
     assert node.inputs is not None
+    if isinstance(node, ScriptedNode):
+        shares = zip(node.parents, needs, node.rule(given), strict=True)
+        return [(parent, g) for parent, need, g in shares if parent and need and g is not None]
     cotangents = [given.get(index) for index in range(max(given) + 1)]
     edges = [(parent, need) for parent, need in zip(node.parents, needs, strict=True) if parent is not None]
     if node.pullback is not None and not create:

@@ -17,7 +17,7 @@ from .graph import GraphNode, forced
 from .op import Op, op_of
 from .tape import UNTAPED, Node
 from .tracing import EAGER, is_traced, trace_state, users_line
-from .variable import Variable, wrap
+from .variable import Facade, Variable, wrap
 
 if TYPE_CHECKING:
     from ..tensors import Tensor
@@ -60,6 +60,8 @@ def call(op: Op, operands: Sequence[Any]) -> Any:
             numbers |= operand._is_number
             wide = wide or (array.dtype in WIDE and not operand._is_number)
             wrap_result = wrap_result or operand._wrap_result
+        elif isinstance(operand, Facade):
+            return call(op, [x._native() if isinstance(x, Facade) else x for x in operands])
         else:
             array = as_operand(operand, operands)
             wide = wide or getattr(array, "dtype", None) in WIDE
@@ -123,6 +125,8 @@ def as_operand(value: Any, beside: Sequence[Any] = ()) -> Any:
     """Tensors, JAX arrays, Python numbers and None as they are; anything else as a private NumPy array."""
     if value is None or type(value) in (float, int, bool) or isinstance(value, Variable | Lazy | jax.Array):
         return value
+    if isinstance(value, Facade):
+        return value._native()
     if isinstance(value, np.number | np.bool_):
         return as_operand(value.item(), beside)  # so that x / np.sqrt(d) does not widen x
     return host_operand(value, beside)

@@ -47,6 +47,17 @@ class Node:
         self.inputs, self.parents, self.pullback = None, (), None
 
 
+class ScriptedNode(Node):
+    """Its gradients come from Python that works on tensors: `rule({output: gradient})` has one per parent."""
+
+    __slots__ = ("rule",)
+    rule: Any
+
+    def free(self) -> None:
+        super().free()
+        self.rule = None
+
+
 class Barrier:
     """The source of a tensor whose history is out of reach. `backward` raises when it meets one."""
 

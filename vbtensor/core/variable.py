@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
@@ -260,6 +260,22 @@ class Variable:
         if value is not None and type(value._value) is Lazy and value._value.array is None:
             note_write(live, "_grad", live._grad)
         live._grad = value
+
+
+class Facade:
+    """A tensor in an edge's own spelling, round one of ours. An op takes it as an operand."""
+
+    __slots__ = ()
+    _t: Tensor  # always the same one
+    _link: Any  # another object whenever it comes to share memory in another way, which `vb.jit` guards
+
+    def _native(self) -> Tensor:
+        """Its values, with their history."""
+        raise NotImplementedError
+
+    def _around(self) -> Hashable:
+        """A function that makes such a facade for a tensor like `_t`."""
+        raise NotImplementedError
 
 
 def write_together(writes: Iterable[tuple[Variable, Any]], through_view: bool = False) -> None:

@@ -125,6 +125,11 @@ def label_count(labels: Array, weight: Array | None, *, ignore_index: int) -> Ar
     return scale.astype(jnp.float32 if weight is None else jnp.promote_types(scale.dtype, jnp.float32)).sum()
 
 
+def nan_unless_counted(mean: Array, labels: Array, weight: Array | None, *, ignore_index: int) -> Array:
+    """A mean over no label as 0 / 0."""
+    return jnp.where(label_count(labels, weight, ignore_index=ignore_index) == 0, jnp.nan, mean)
+
+
 def cross_entropy(
     logits: Array, labels: Array, weight: Array | None, smoothing: Any, *, ignore_index: int, reduction: str
 ) -> Array:

@@ -195,6 +195,12 @@ def log_softmax(x: Array, *, axis: int) -> Array:
     return shifted - jnp.log(_total(jnp.exp(shifted), axis))
 
 
+def bare_softmax(x: Array, *, axis: int, log: bool) -> Array:
+    """By the formula alone, which gives NaN for a row that is all -inf."""
+    masked = jnp.max(lax.stop_gradient(x), axis, keepdims=True, initial=-jnp.inf) == -jnp.inf
+    return (log_softmax if log else softmax)(x, axis=axis) * jnp.where(masked, jnp.nan, 1).astype(x.dtype)
+
+
 @rounded_once
 def logsumexp(x: Array, *, axis: Axes, keepdims: bool) -> Array:
     shifted, peak = below_peak(x, axis)

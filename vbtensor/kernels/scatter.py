@@ -45,7 +45,7 @@ def _extreme(x: Array, index: tuple[Any, ...], values: Array, how: str, competes
     own, wins = competes & (x == peak), values == peak[index]
     ties = own.astype(jnp.int32).at[index].add(wins, mode="drop")
     total = jnp.where(own, x, 0).at[index].add(jnp.where(wins, values, 0), mode="drop")
-    return _with_slope_of(jnp.where(spoiled, jnp.nan, peak), total / jnp.maximum(ties, 1))
+    return with_slope_of(jnp.where(spoiled, jnp.nan, peak), total / jnp.maximum(ties, 1))
 
 
 def _ends(dtype: Any) -> Any:
@@ -54,14 +54,15 @@ def _ends(dtype: Any) -> Any:
     return np.array([False, True] if dtype.kind == "b" else [-np.inf, np.inf], dtype)
 
 
+@takes_complex
 @jax.custom_jvp
-def _with_slope_of(value: Array, twin: Array) -> Array:
+def with_slope_of(value: Array, twin: Array) -> Array:
     return value
 
 
-@_with_slope_of.defjvp
+@with_slope_of.defjvp
 def _with_slope_of_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return _with_slope_of(*primals), tangents[1]
+    return with_slope_of(*primals), tangents[1]
 
 
 def segment_softmax(x: Array, ids: Array, *, count: int) -> Array:

@@ -29,7 +29,7 @@ from ..core.dtypes import (
     host_array,
 )
 from ..core.faults import Range
-from ..core.variable import Variable
+from ..core.variable import Facade, Variable
 from ..core.views import Sealed, View
 from ..kernels import elementwise
 
@@ -84,6 +84,8 @@ def as_array(x: TensorLike, beside: Sequence[Any] = ()) -> Any:
     """Something with a shape and a dtype: a tensor or an array. `beside` holds the op's other operands."""
     if isinstance(x, Variable | jax.Array) or (type(x) is np.ndarray and x.dtype.isnative):
         return x
+    if isinstance(x, Facade):
+        return x._native()
     return host_operand(x.item() if isinstance(x, np.generic) else x, beside)
 
 

@@ -63,11 +63,25 @@ def backward(
 
     The graph is freed unless `retain_graph`. With `create_graph` the gradients can be differentiated again.
     """
-    retain = create_graph if retain_graph is None else retain_graph
-    found = sweep([_seed("backward()", x, gradient)], None, retain, create_graph)
-    commit.require_computed([x._share()])
-    shares = [(holder, share) for edge, share in found.values() for holder in _holders(*edge)]
-    Mode(grad=create_graph)(_deposit)(shares)
+    backward_from([(x, gradient)], None, create_graph if retain_graph is None else retain_graph, create_graph)
+
+
+def backward_from(
+    roots: Sequence[tuple[Variable, TensorLike | None]],
+    only: Sequence[Variable] | None,
+    retain: bool,
+    create: bool,
+) -> None:
+    """`backward` from several tensors, each with its gradient, into the `grad` of `only` if that is given."""
+    edges = None if only is None else list(map(edge_of, only))
+    found = sweep([_seed("backward()", x, gradient) for x, gradient in roots], edges, retain, create)
+    commit.require_computed([x._share() for x, _ in roots])
+    if only is None:
+        shares = [(holder, share) for edge, share in found.values() for holder in _holders(*edge)]
+    else:
+        reached = {key_of(edge_of(x)): x._live() for x in only}
+        shares = [(x, found[key][1]) for key, x in reached.items() if key in found]
+    Mode(grad=create)(_deposit)(shares)
 
 
 def _holders(source: Any, index: int) -> list[Variable]:

@@ -41,3 +41,9 @@ def recur(
     state = [cast(part, x.dtype if x.dtype == float64 else kept) for part in state]
     hidden, *last = apply(kernels.recur, x, lengths, *weights, *state, gates=_GATES[cell], reverse=reverse)
     return cast(hidden, dtype), *(cast(part, kept) for part in last)
+
+
+def advance(cell: str, x: Any, state: Sequence[Any], weights: Sequence[Any]) -> tuple[Tensor, ...]:
+    """The next state for x (batch, features). The rest is as in `recur`."""
+    operands = working_in(layer_dtype(weights[0]), x, *weights)
+    return apply(kernels.cell, *operands, *state, gates=_GATES[cell])  # type: ignore[no-any-return]

@@ -37,7 +37,7 @@ from typing import Any
 import numpy as np
 
 from ...core.stateful import Stateful
-from ...core.variable import Variable
+from ...core.variable import Facade, Variable
 from . import snapshots
 from .bytecode import Chain, Path, chains
 from .checklist import Checklist
@@ -163,6 +163,12 @@ class Watch(Checklist):
                 self._attributes_of(now, value, label)
             elif not isinstance(value, Stateful) and self._first(value, "members"):
                 self._namespace(now, value, label)
+        elif isinstance(value, Facade):
+            self.require(
+                f"{now} is {self.weak(value)} and {now}._link is {self.constant(value._link)}", label
+            )
+            self.value(f"{now}._t", value._t, label)
+            self._attributes_of(now, value, label)
         elif id(value) in self._visited:
             self.require(f"{now} is {self._visited[id(value)][0]}", label)
         elif isinstance(value, property | classmethod | staticmethod):
@@ -367,7 +373,7 @@ class Watch(Checklist):
         """Guard the end of a chain, or the last link that can be looked through."""
         label = chain.name
         for done, (step, key) in enumerate(chain.path):
-            if isinstance(value, (Variable, Stateful, *PLAIN)):
+            if isinstance(value, (Variable, Facade, Stateful, *PLAIN)):
                 break
             if isinstance(value, ModuleType) and is_library(value.__name__):
                 self.require(f"{expression} is {self.weak(value)}", label)

@@ -1,0 +1,1 @@
+"""What a tensor of the dialect holds, and the rules that all its ops share."""

@@ -1,0 +1,1 @@
+"""The functions of `torch`, most of which are methods too."""
