@@ -48,7 +48,8 @@ class Generators:
         return grown
 
     def _find(self, salt: int | None) -> None:
-        shared = [np.random, random, getattr(sys.modules.get("torch"), "default_generator", None)]
+        torch = sys.modules.get("torch")  # if `vbtensor.torch` stands in for it, `vb.rng` lends its generator
+        shared = [np.random, random, torch.default_generator if torch and torch.__name__ == "torch" else None]
         # Each of those modules keeps an instance, which a data set may hold too.
         seen = {id(getattr(x, "__self__", x)) for x in (np.random.rand, random.random, shared[2])}
         own = list(_held_by(self._owners, seen))

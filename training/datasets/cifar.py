@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,21 +31,24 @@ class _Source:
     checksum: str  # of the Python version's archive
     batches: tuple[str, ...]  # the last is for testing
     labels: dict[str, int]  # each kind's key and its classes, in the order of a binary record
+    meta: str  # the file with the names of the classes
 
 
-_CIFAR10 = _Source(
+CIFAR10 = _Source(
     "cifar10",
     "cifar-10",
     "md5:c58f30108f718f92721af3b95e74349a",
     (*(f"data_batch_{i}" for i in range(1, 6)), "test_batch"),
     {"labels": 10},
+    "batches.meta",
 )
-_CIFAR100 = _Source(
+CIFAR100 = _Source(
     "cifar100",
     "cifar-100",
     "md5:eb9058c3a382ffc7106e4002c42a8d85",
     ("train", "test"),
     {"coarse_labels": 20, "fine_labels": 100},
+    "meta",
 )
 
 
@@ -55,23 +59,37 @@ def cifar10(root: str | os.PathLike[str] | None = None, download: bool = False) 
     default `~/.cache/vbtensor/cifar10`). `download=True` fetches the archive into it. No code in a file is
     run.
     """
-    return _load(_CIFAR10, root, download, "labels")
+    return _load(CIFAR10, root, download, "labels")
 
 
 def cifar100(
     root: str | os.PathLike[str] | None = None, download: bool = False, coarse: bool = False
 ) -> tuple[Split, Split]:
     """CIFAR-100, like `cifar10`. With `coarse`, the labels are those of its 20 superclasses."""
-    return _load(_CIFAR100, root, download, "coarse_labels" if coarse else "fine_labels")
+    return _load(CIFAR100, root, download, "coarse_labels" if coarse else "fine_labels")
 
 
 def _load(
     source: _Source, root: str | os.PathLike[str] | None, download: bool, key: str
 ) -> tuple[Split, Split]:
-    place, found = _find(source, root, download), {}
+    train, test = (
+        (np.divide(images, 255, dtype=np.float32, order="C"), labels)
+        for images, labels in read(source, root, download, key)[0]
+    )
+    return train, test
+
+
+def read(
+    source: _Source, root: str | os.PathLike[str] | None, download: bool, key: str
+) -> tuple[list[tuple[NDArray[np.uint8], NDArray[np.int32]]], list[str]]:
+    """The training and the test set as bytes, and the names of the classes if the files have them."""
+    place, found, classes = _find(source, root, download), {}, []
     for name, data in _unpacked(source, place) if place.is_dir() else _packed(source, place):
         try:
-            found[name.removesuffix(".bin")] = _batch(source, data, name.endswith(".bin"), key)
+            if name == source.meta:
+                classes = _fields(data).get(key.replace("labels", "label_names"), [])
+            else:
+                found[name.removesuffix(".bin")] = _batch(source, data, name.endswith(".bin"), key)
         except ValueError as error:
             raise ValueError(
                 f"{source.name}: cannot read {name} in {place}: {error}. Get the files again."
@@ -79,12 +97,11 @@ def _load(
     if missing := [name for name in source.batches if name not in found]:
         raise FileNotFoundError(f"{source.name}: {place} lacks {', '.join(missing)}.")
 
-    def split(names: tuple[str, ...]) -> Split:
+    def split(names: tuple[str, ...]) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
         rows, labels = map(np.concatenate, zip(*(found[name] for name in names), strict=True))
-        images = rows.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-        return np.divide(images, 255, dtype=np.float32, order="C"), labels
+        return rows.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), labels
 
-    return split(source.batches[:-1]), split(source.batches[-1:])
+    return [split(source.batches[:-1]), split(source.batches[-1:])], classes
 
 
 def _find(source: _Source, root: str | os.PathLike[str] | None, download: bool) -> Path:
@@ -112,7 +129,7 @@ def _require_small(source: _Source, path: Path, size: int) -> None:
 
 
 def _unpacked(source: _Source, folder: Path) -> Iterator[tuple[str, bytes]]:
-    for path in _unpacked_files(source, folder):
+    for path in *_unpacked_files(source, folder), *folder.glob(source.meta):
         _require_small(source, path, path.stat().st_size)
         yield path.name, path.read_bytes()
 
@@ -126,7 +143,7 @@ def _packed(source: _Source, path: Path) -> Iterator[tuple[str, bytes]]:
                 name = PurePosixPath(member.name).name
                 if (
                     member.isfile()
-                    and name.removesuffix(".bin") in source.batches
+                    and name.removesuffix(".bin") in (*source.batches, source.meta)
                     and (file := archive.extractfile(member))
                 ):
                     yield name, file.read()
@@ -139,6 +156,12 @@ def _packed(source: _Source, path: Path) -> Iterator[tuple[str, bytes]]:
         ) from None
 
 
+def _fields(data: bytes) -> dict[str, Any]:
+    if not isinstance(given := unpickled(data), dict):
+        raise ValueError("it holds no dict")
+    return {name.decode("latin-1") if isinstance(name, bytes) else name: x for name, x in given.items()}
+
+
 def _batch(
     source: _Source, data: bytes, is_binary: bool, key: str
 ) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
@@ -148,9 +171,7 @@ def _batch(
         records = np.frombuffer(data, np.uint8).reshape(-1, width)
         rows, labels = records[:, -_PIXELS:], records[:, list(source.labels).index(key)].tolist()
     else:
-        if not isinstance(given := unpickled(data), dict):
-            raise ValueError("it holds no dict")
-        fields = {name.decode("latin-1") if isinstance(name, bytes) else name: x for name, x in given.items()}
+        fields = _fields(data)
         rows, labels = as_array(fields.get("data")), fields.get(key)
     if not isinstance(labels, list) or rows.shape != (len(labels), _PIXELS) or rows.dtype != np.uint8:
         raise ValueError(f"it does not hold a list {key!r} with {_PIXELS} bytes for each")

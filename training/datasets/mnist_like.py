@@ -36,7 +36,7 @@ class _Source:
     first_labels: tuple[int, ...]  # of the test set; they tell the two apart, however the files are packed
 
 
-_FASHION_MNIST = _Source(
+FASHION_MNIST = _Source(
     "fashion_mnist",
     "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
     (
@@ -47,7 +47,7 @@ _FASHION_MNIST = _Source(
     ),
     (9, 2, 1, 1, 6, 1, 4, 6, 5, 7),
 )
-_MNIST = _Source(
+MNIST = _Source(
     "mnist",
     "https://ossci-datasets.s3.amazonaws.com/mnist/",
     (
@@ -74,10 +74,10 @@ def fashion_mnist(
     """
     if fallback not in (None, "sample"):
         raise ValueError(f'fashion_mnist: fallback is {fallback!r}; it can be "sample" or None.')
-    folder = data_folder(_FASHION_MNIST.name, root)
+    folder = data_folder(FASHION_MNIST.name, root)
     if fallback is None or download or any(folder.glob("[!.]*")):
-        return _load(_FASHION_MNIST, folder, download)
-    train, test = _load(_FASHION_MNIST, _SAMPLE, download=False)
+        return _load(FASHION_MNIST, folder, download)
+    train, test = _load(FASHION_MNIST, _SAMPLE, download=False)
     print(
         f"Using the built-in Fashion-MNIST sample ({len(train[1]):,} training and {len(test[1]):,} test "
         f"images): the full data set is not in {folder}.",
@@ -88,25 +88,33 @@ def fashion_mnist(
 
 def mnist(root: str | os.PathLike[str] | None = None, download: bool = False) -> tuple[Split, Split]:
     """MNIST (LeCun and Cortes) as `(train, test)`, each `(images, labels)`, like `fashion_mnist`."""
-    return _load(_MNIST, data_folder(_MNIST.name, root), download)
+    return _load(MNIST, data_folder(MNIST.name, root), download)
 
 
-def _load(source: _Source, folder: Path, download: bool) -> tuple[Split, Split]:
+def files_of(source: _Source, folder: Path, download: bool) -> list[Path]:
+    """The training images and labels, then those for testing."""
     names = [name if (folder / name).is_file() else f"{name}.gz" for name in _FILES]
     for name in missing_files(source.name, folder, names, download):
         download_file(source.url + name, folder / name, source.checksums[names.index(name)])
-    paths = [folder / name for name in names]
-    other = _MNIST if source is _FASHION_MNIST else _FASHION_MNIST
-    test = _read_split(source, *paths[2:])
+    return [folder / name for name in names]
+
+
+def _load(source: _Source, folder: Path, download: bool) -> tuple[Split, Split]:
+    def in_unit_range(images: NDArray[np.uint8], labels: NDArray[np.int32]) -> Split:
+        return np.divide(images[..., None], 255, dtype=np.float32), labels
+
+    paths = files_of(source, folder, download)
+    other = MNIST if source is FASHION_MNIST else FASHION_MNIST
+    test = read_split(source, *paths[2:])
     if tuple(test[1][: len(other.first_labels)]) == other.first_labels:
         raise ValueError(
             f"{source.name}: the files in {folder} are those of {other.name}. Call {other.name}, or give "
             "another folder."
         )
-    return _read_split(source, *paths[:2]), test
+    return in_unit_range(*read_split(source, *paths[:2])), in_unit_range(*test)
 
 
-def _read_split(source: _Source, image_path: Path, label_path: Path) -> Split:
+def read_split(source: _Source, image_path: Path, label_path: Path) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
     images, labels = read_idx(image_path), read_idx(label_path)
     if images.ndim != 3 or images.dtype != np.uint8:
         problem = f"{image_path} holds {images.dtype} of shape {images.shape}, not uint8 (N, height, width)"
@@ -115,5 +123,5 @@ def _read_split(source: _Source, image_path: Path, label_path: Path) -> Split:
     elif (wrong := labels[~np.isin(labels, range(10))]).size:
         problem = f"{label_path} holds the label {wrong[0]}, and the classes are 0 to 9"
     else:
-        return np.divide(images[..., None], 255, dtype=np.float32), labels.astype(np.int32)
+        return images, labels.astype(np.int32)
     raise ValueError(f"{source.name}: {problem}. Download or copy the files again; read_idx reads any IDX.")

@@ -75,6 +75,8 @@ def eig(x: Array) -> tuple[Array, Array]:
 @takes_complex
 def det(x: Array) -> Array:
     """JAX multiplies a small matrix out, and its products may overflow where their sum would not."""
+    if not x.size:
+        return x.prod((-2, -1))
     value, (sign, logarithm) = jnp.linalg.det(x), slogdet(lax.stop_gradient(x))
     return value if x.shape[-1] > 3 else jnp.where(jnp.isfinite(value), value, sign * jnp.exp(logarithm))
 
@@ -82,6 +84,8 @@ def det(x: Array) -> Array:
 @takes_complex
 def slogdet(x: Array) -> tuple[Array, Array]:
     """Each row in a unit of its own, since JAX takes the logarithm of a small matrix's products."""
+    if not x.size:
+        return x.prod((-2, -1)), x.real.sum((-2, -1))
     units = unit_of(jnp.abs(x), (x.ndim - 1,))
     sign, logarithm = jnp.linalg.slogdet(x * (1 / units))
     return sign, logarithm + jnp.log(units).sum((-2, -1))

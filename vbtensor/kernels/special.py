@@ -16,7 +16,7 @@ from .reductions import logsumexp
 
 tan, asin, acos, atan = map(rounded_once, (jnp.tan, jnp.asin, jnp.acos, jnp.atan))
 sinh, cosh, asinh, acosh, atanh = map(rounded_once, (jnp.sinh, jnp.cosh, jnp.asinh, jnp.acosh, jnp.atanh))
-lgamma, erfc = map(rounded_once, (lax.lgamma, lax.erfc))
+erfc = rounded_once(lax.erfc)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))
@@ -48,9 +48,46 @@ def log10(x: Array) -> Array:
     return _log(x, 10)
 
 
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _polygamma(x: Array, n: int) -> Array:
+    """Derivative n + 1 of log |gamma|. XLA's series fails for a negative x, so that is reflected."""
+    if n < 1:
+        return jnp.where(x == 0, jnp.copysign(jnp.inf, -x), lax.digamma(x)) if n == 0 else lax.lgamma(x)
+    in_cotangents = np.polynomial.Polynomial([0, np.pi])  # pi * cot(pi * x), and then its derivatives
+    for _ in range(n):
+        in_cotangents = in_cotangents.deriv() * np.polynomial.Polynomial([-np.pi, 0, -np.pi])
+    cotangent = 1 / jnp.tan(np.pi * (x - jnp.round(x)))
+    direct = lax.polygamma(jnp.asarray(n, x.dtype), jnp.where(x < 0, 1 - x, x))
+    reflected = (-1) ** n * direct - jnp.polyval(in_cotangents.coef[::-1].astype(x.dtype), cotangent)
+    return jnp.where((x <= 0) & (x == jnp.round(x)), -((-1) ** n) * jnp.inf, jnp.where(x < 0, reflected, direct))
+
+
+@_polygamma.defjvp
+def _polygamma_jvp(n: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return _polygamma(*primals, n), tangents[0] * _polygamma(*primals, n + 1)
+
+
+@rounded_once
+def polygamma(x: Array, *, n: int) -> Array:
+    return _polygamma(x, n)
+
+
+@rounded_once
+def lgamma(x: Array) -> Array:
+    return _polygamma(x, -1)
+
+
 @rounded_once
 def digamma(x: Array) -> Array:
-    return jnp.where(x == 0, jnp.copysign(jnp.inf, -x), lax.digamma(x))
+    return _polygamma(x, 0)
+
+
+@jax.custom_jvp
+def i0(x: Array) -> Array:
+    return jax.scipy.special.i0(x)
+
+
+i0.defjvps(lambda tangent, _, x: tangent * jax.scipy.special.i1(x))  # JAX's own slope at 0 is 1
 
 
 @rounded_once

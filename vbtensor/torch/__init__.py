@@ -4,7 +4,7 @@ A program gives what PyTorch gives, or raises `NotImplementedError` naming what 
 with `python -m vbtensor.torch train.py`, or write `import vbtensor.torch as torch`.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from . import autograd as autograd, fft as fft, linalg as linalg, nn as nn, special as special
 from ._compile import compile as compile
@@ -64,7 +64,11 @@ from ._ops.reductions import *
 from ._ops.sorting import *
 from ._ops.views import *
 from ._runner import stand_in_for_torch as stand_in_for_torch
+from ._settings import *
 from ._tensor import Tensor as Tensor
+from .amp import autocast as autocast, get_autocast_dtype as get_autocast_dtype, is_autocast_enabled as is_autocast_enabled
+from .serialization import load as load, save as save
+from .version import __version__ as __version__
 from .autograd.grad_mode import (
     enable_grad as enable_grad,
     inference_mode as inference_mode,
@@ -74,9 +78,10 @@ from .autograd.grad_mode import (
     set_grad_enabled as set_grad_enabled,
 )
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:  # these load when they are first used
+    from . import accelerator as accelerator, backends as backends, cuda as cuda, distributions as distributions, func as func, optim as optim, utils as utils
+else:
     __getattr__ = _missing_in(__name__)
 
-__version__ = "2.13.0+vbtensor"
 half, float, double, cfloat, cdouble = float16, float32, float64, complex64, complex128
 short, int, long, bool = int16, int32, int64, _dtypes.bool_

@@ -183,7 +183,7 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
     if driver not in (None, "gelsy"):
         raise unsupported(f"linalg.lstsq with driver={driver!r}")
     solution = _for_columns(lambda a, b: pinv(a, rcond) @ b, A, B)
-    return _Fit(solution, A.real.new_empty(0), matrix_rank(A, rtol=rcond), A.real.new_empty(0))
+    return _Fit(solution, solution.real.flatten()[:0], matrix_rank(A, rtol=rcond), A.real.new_empty(0))
 
 
 @public

@@ -45,9 +45,9 @@ def local_sources(monkeypatch, tmp_path, server):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     server.files = {f"{name}.gz": gzip.compress(data) for name, data in FILES.items()}
     checksums = tuple("md5:" + hashlib.md5(data).hexdigest() for data in server.files.values())
-    fashion = dataclasses.replace(mnist_like._FASHION_MNIST, url=server.url, checksums=checksums)
-    monkeypatch.setattr(mnist_like, "_FASHION_MNIST", fashion)
-    monkeypatch.setattr(mnist_like, "_MNIST", dataclasses.replace(mnist_like._MNIST, url=server.url))
+    fashion = dataclasses.replace(mnist_like.FASHION_MNIST, url=server.url, checksums=checksums)
+    monkeypatch.setattr(mnist_like, "FASHION_MNIST", fashion)
+    monkeypatch.setattr(mnist_like, "MNIST", dataclasses.replace(mnist_like.MNIST, url=server.url))
 
 
 @pytest.mark.parametrize("rename", [str, lambda name: f"{name}.gz"])
@@ -75,8 +75,8 @@ def test_the_network_is_used_only_when_asked_and_only_once(server):
 
 
 def test_the_other_set_under_the_same_names_is_noticed(tmp_path, monkeypatch):
-    fashion = dataclasses.replace(mnist_like._FASHION_MNIST, first_labels=(1, 2))
-    monkeypatch.setattr(mnist_like, "_FASHION_MNIST", fashion)
+    fashion = dataclasses.replace(mnist_like.FASHION_MNIST, first_labels=(1, 2))
+    monkeypatch.setattr(mnist_like, "FASHION_MNIST", fashion)
     datasets.fashion_mnist(tmp_path, download=True)
     with pytest.raises(ValueError, match="are those of fashion_mnist"):
         datasets.mnist(tmp_path)

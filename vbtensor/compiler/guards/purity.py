@@ -30,14 +30,14 @@ _PACKAGES = _words(
     enum fractions functools _functools heapq _heapq itertools jax jaxlib math ml_dtypes numbers numpy
     operator _operator optax re statistics string types typing vbtensor"""
 )
-_BUT_NOT = "numpy.random", "vbtensor.training.datasets"
+_BUT_NOT = "numpy.random", "vbtensor.training.datasets", "vbtensor.torch.utils.data", "vbtensor.torch.vision.datasets"
 _MIXED = _words("builtins numpy vbtensor.training")  # used whole, they may give one of the names below
 _NOR = _words(
     """__import__ breakpoint eval exec globals input open print id hash vars
     load save savez savez_compressed loadtxt savetxt genfromtxt fromfile memmap datetime64 seterr Config
     redirect_stdout redirect_stderr chdir
     fit evaluate predict DataLoader History pretrained_file load_torch_state set_kernel use_native_kernels
-    keep_freed_memory enable_compilation_cache"""
+    keep_freed_memory enable_compilation_cache save_image set_grad_enabled set_detect_anomaly"""
 )
 FILE_METHODS = _words(
     """read_text read_bytes write_text write_bytes open exists is_file is_dir stat glob iterdir mkdir touch

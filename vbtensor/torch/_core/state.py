@@ -272,7 +272,7 @@ def view_of(
 ) -> Tensor:
     """`take(parent)`, whose present values are `held`. `take` and `put` know nothing of orders."""
     view, place = wrap(held, order, strides), parent._place()
-    base = (place.base or parent) if context.grad else None
+    base = None if not context.grad else parent if place.base is None else place.base
     seen = place.seen if place.memory.held is not parent._t else place.memory.version()
     view._link = Link(place.memory, Step(place.path, take, put), base, seen, place.unchecked)
     view._offset = parent._offset if offset is None else offset

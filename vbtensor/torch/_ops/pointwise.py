@@ -13,6 +13,7 @@ import jax.scipy.special as jsp
 import vbtensor as vb
 
 from ...core.dtypes import COMPLEX, INEXACT
+from ...kernels import special
 from .._core.calls import (
     Number,
     Operand,
@@ -83,7 +84,7 @@ erfinv = _of_one("erfinv", vb.erfinv)
 exp = _of_one("exp", vb.exp)
 exp2 = _of_one("exp2", lambda x: vb.pow(2.0, x))
 expm1 = _of_one("expm1", vb.expm1)
-i0 = _of_one("i0", of_jax(jsp.i0))
+i0 = _of_one("i0", of_jax(special.i0))
 lgamma = _of_one("lgamma", vb.lgamma)
 log = _of_one("log", vb.log)
 log10 = _of_one("log10", vb.log10)
@@ -276,7 +277,7 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
 
 @public
 def polygamma(n: int, input: Tensor) -> Tensor:
-    return unary(lambda x: vb.digamma(x) if n == 0 else of_jax(jsp.polygamma)(n, x), input, to_float=True)
+    return unary(of_jax(special.polygamma, n=n), input, to_float=True)
 
 
 @public

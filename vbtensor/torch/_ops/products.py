@@ -109,7 +109,10 @@ def einsum(*args: Any) -> Tensor:
 @public
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     same_dtype("tensordot", a, b)
-    return lifted(vb.tensordot, a, b, dims.tolist() if isinstance(dims, State) else dims)  # type: ignore[attr-defined, no-any-return]
+    dims = dims.tolist() if hasattr(dims, "tolist") else dims
+    for i, j in zip(*((range(-dims, 0), range(dims)) if isinstance(dims, int) else dims), strict=False):
+        a, b = a.sum(i, True) if b.shape[j] == 1 else a, b.sum(j, True) if a.shape[i] == 1 else b  # 1 broadcasts
+    return lifted(vb.tensordot, a, b, dims)  # type: ignore[no-any-return]
 
 
 @public

@@ -22,7 +22,7 @@ from .._core import devices
 from .._core.calls import Operand, converted, lifted, like, number, overwrite, public, sizes_of, spread
 from .._core.host import from_host
 from .._core.making import Options, beside, dtype_in, finish, finish_like
-from .._core.state import State, wrap
+from .._core.state import State, run_python_each_time, wrap
 from .creation import Sizes
 
 if TYPE_CHECKING:
@@ -82,8 +82,12 @@ def _drawing_from(generator: Generator | None) -> AbstractContextManager[None]:
 
 
 def _on_host(generator: Generator | None) -> np.random.Generator:
-    with _drawing_from(generator):
-        return np.random.default_rng(draws.next_key().numpy())
+    """NumPy's generator, seeded from this one, which moves on."""
+    run_python_each_time("it draws random numbers on the host")
+    key = draws._generator() if generator is None or generator._key is None else generator._key
+    made = np.random.default_rng(key._host("Drawing a random number"))
+    key._write(made.integers(2**32, size=2, dtype=np.uint32))
+    return made
 
 
 def _floats(draw: Callable[..., vb.Tensor]) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:

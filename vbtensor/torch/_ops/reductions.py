@@ -206,7 +206,8 @@ def _vector_norm(
     x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: DType = None
 ) -> Tensor:
     def of_held(held: vb.Tensor, axes: Any, keepdims: bool) -> vb.Tensor:
-        return vb.linalg.vector_norm(held, axis=axes, keepdims=keepdims, ord=ord)
+        found = vb.linalg.vector_norm(held, axis=axes, keepdims=keepdims, ord=ord)
+        return found if ord != 0 else vb.where(True, found, held.real.sum(axes, keepdims))  # its gradient is 0
 
     return _reduce(of_held, x, dim, keepdim, _inexact("norm", x, dtype))
 

@@ -360,7 +360,7 @@ def as_strided(
 ) -> Tensor:
     shape, steps, place = sizes_of([size]), sizes_of([stride]), input._place()
     start, memory = input._offset if storage_offset is None else storage_offset, place.memory
-    root = place.base or input
+    root = input if place.base is None else place.base
     if root._place().path is not None:
         if input.requires_grad:
             raise unsupported("as_strided of a view that has a gradient of its own")

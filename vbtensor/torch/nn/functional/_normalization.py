@@ -12,6 +12,7 @@ from ....core.context import context
 from ....ops.placement import snapshot
 from ..._core.calls import converted, native, overwrite, public
 from ..._core.devices import gpus
+from ..._core.missing import unsupported
 from ..._core.state import wrap
 from ..._ops import creation
 from ._layout import channels_last
@@ -35,6 +36,12 @@ def _as_input(x: Tensor, held: vb.Tensor, order: Any = None) -> Tensor:
     )
 
 
+def _checked(eps: Any) -> Any:
+    if eps is not None and eps < 0:
+        raise unsupported("a negative eps")
+    return eps
+
+
 def _require_channels(name: str, x: Tensor, *vectors: Tensor | None) -> None:
     for vector in vectors:
         if x.ndim < 2 or (vector is not None and vector.shape != x.shape[1:2]):
@@ -54,21 +61,21 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
+    if not input.numel():
+        return input.clone()
     _require_channels("batch_norm", input, running_mean, running_var, weight, bias)
     running = [running_mean, running_var]
     if training and math.prod(input.shape[2:]) * len(input) == 1:
         raise ValueError(
             f"Expected more than 1 value per channel when training, got input size {input.shape}"
         )
-    if not input.numel():
-        return input.clone()
     if not training and any(x is None for x in running):
         raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
     copies = [
         vb.ones(input.shape[1], dtype=input._t.dtype) if x is None else snapshot(x._held()) for x in running
     ]
     order = channels_last(input.ndim)
-    y = vb.batch_norm(input._in(order), *copies, native(weight), native(bias), training, momentum or 0.0, eps)  # type: ignore[call-arg, arg-type]
+    y = vb.batch_norm(input._in(order), *copies, native(weight), native(bias), training, momentum or 0.0, _checked(eps))  # type: ignore[call-arg, arg-type]
     with vb.no_grad():
         for x, new in zip(running, copies, strict=True):
             if training and x is not None:
@@ -89,7 +96,7 @@ def group_norm(
         return input.clone()
     order = channels_last(input.ndim)
     return _as_input(
-        input, vb.group_norm(input._in(order), num_groups, native(weight), native(bias), eps), order
+        input, vb.group_norm(input._in(order), num_groups, native(weight), native(bias), _checked(eps)), order
     )
 
 
@@ -126,7 +133,7 @@ def layer_norm(
     if not input.numel():
         return input.clone()
     return _as_input(
-        input, vb.layer_norm(input._native(), normalized_shape, native(weight), native(bias), eps)
+        input, vb.layer_norm(input._native(), normalized_shape, native(weight), native(bias), _checked(eps))
     )
 
 
@@ -136,7 +143,7 @@ def rms_norm(
 ) -> Tensor:
     if not input.numel():
         return input.clone()
-    return _as_input(input, vb.rms_norm(input._native(), normalized_shape, native(weight), eps))
+    return _as_input(input, vb.rms_norm(input._native(), normalized_shape, native(weight), _checked(eps)))
 
 
 @public

@@ -1,0 +1,3 @@
+"""`torch.mps`."""
+
+from .backends.mps import is_available as is_available

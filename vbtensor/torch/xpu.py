@@ -1,0 +1,3 @@
+"""`torch.xpu`."""
+
+from .backends.mps import is_available as is_available
