@@ -14,6 +14,8 @@ from .rule import UpdateRule
 Settings = Mapping[str, Any]
 Arrays = tuple[Array, ...]
 
+_POWERS = "linear", "cubic", "quintic"
+
 
 def _decayed(p: Array, g: Array, lr: Array, c: Mapping[str, Array]) -> tuple[Array, Array]:
     """The parameter and the gradient, with the weight decay in one of them."""
@@ -62,14 +64,16 @@ class NAdamRule(_AdamVariant):
 
     @staticmethod
     def _coefficients(settings: Settings) -> dict[str, float]:
-        return _AdamVariant._coefficients(settings) | {"warming": math.log(0.96) * settings["momentum_decay"]}
+        own = {"warming": math.log(0.96) * settings["momentum_decay"], "in_float32": settings["in_float32"]}
+        return _AdamVariant._coefficients(settings) | own
 
     @staticmethod
     def _formula(p: Array, g: Array, *slots: Array, lr: Array, step: Array, **c: Array) -> Arrays:
         p, g = _decayed(p, g, lr, c)
         m, v = _moments(g, slots[1], slots[2], c)
         now, ahead = (c["beta1"] * (1 - jnp.exp(t * c["warming"]) / 2) for t in (step[2], step[2] + 1))
-        product = slots[0] * now
+        kept = jnp.float32 if c["in_float32"] else p.dtype
+        product = (slots[0].astype(kept) * now.astype(kept)).astype(p.dtype)
         direction = (1 - now) / (1 - product) * g + ahead / (1 - product * ahead) * m
         return p - lr * direction / (jnp.sqrt(v / step[1]) + c["eps"]), product, m, v
 
@@ -179,7 +183,7 @@ class MuonRule(UpdateRule):
 
     @staticmethod
     def _coefficients(settings: Settings) -> dict[str, float]:
-        own = dict(zip("abc", settings["ns_coefficients"], strict=True))
+        own = dict(zip(_POWERS, settings["ns_coefficients"], strict=True))
         own |= {key: settings[key] for key in ("weight_decay", "momentum", "nesterov", "eps", "like_adamw")}
         turns = {f"turn{i}": True for i in range(int(settings["ns_steps"]))}  # only a bool is a constant
         return own | turns | {"rest": 1 - settings["momentum"]}
@@ -193,7 +197,7 @@ class MuonRule(UpdateRule):
         x = rounded(b - c["rest"] * (b - g) if c["nesterov"] else b).astype(jnp.float32)
         x = x.T if rows > columns else x
         x = rounded(x / jnp.maximum(rounded(jnp.linalg.norm(x)), c["eps"].astype(x.dtype)))
-        one, three, five = (c[key].astype(x.dtype) for key in "abc")
+        one, three, five = (c[key].astype(x.dtype) for key in _POWERS)
         for _ in range(sum(key.startswith("turn") for key in c)):
             gram = rounded(x @ x.T)
             x = rounded(one * x + rounded(three * gram + five * (gram @ gram)) @ x)

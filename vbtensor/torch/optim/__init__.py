@@ -4,7 +4,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from .._core.missing import missing_in
-from . import _algorithms
+from . import _algorithms, lr_scheduler as lr_scheduler
 from ._algorithms import (
     ASGD as ASGD,
     SGD as SGD,

@@ -9,7 +9,7 @@ from jax import Array
 from ...kernels.optim import variants
 from ...kernels.optim.rule import UpdateRule
 from ...training.optim import adam, adaptive, sgd
-from .._core.dtypes import finfo
+from .._core.dtypes import finfo, float64, get_default_dtype
 from .._core.missing import missing_in, unsupported
 from .._tensor import Tensor
 from ._replays import unseen
@@ -177,6 +177,10 @@ class NAdam(RuleOptimizer):
 
     def _first(self, slot: str, group: Settings) -> float:
         return float(slot == "mu_product")
+
+    def _rule_for(self, settings: Settings, parameter: Tensor) -> type[UpdateRule]:
+        settings["in_float32"] = get_default_dtype() != float64  # as `mu_product` is, whatever the parameter
+        return self._rule
 
 
 class RAdam(RuleOptimizer):

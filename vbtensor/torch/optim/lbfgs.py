@@ -11,7 +11,7 @@ import vbtensor as vb
 
 from ...core.context import Mode
 from ...kernels.optim.wolfe import Probe, strong_wolfe
-from .._core.calls import number, overwrite
+from .._core.calls import overwrite
 from .._core.host import Array, from_host
 from .._core.missing import missing_in
 from .._core.state import run_python_each_time, wrap
@@ -86,7 +86,8 @@ class LBFGS(Optimizer):
 
     def _descend(self, closure: Callable[[], Any], loss: float, state: Any, memory: dict[str, Any]) -> None:
         group, gradient, spent = self.param_groups[0], self._gradient(), state["func_evals"] - 1
-        rate, least = number(group["lr"]), group["tolerance_change"]
+        rate, least = group["lr"], group["tolerance_change"]
+        rate = _on_host(rate.squeeze()) if isinstance(rate, Tensor) else float(rate)
         if group["line_search_fn"] not in (None, "strong_wolfe"):
             raise RuntimeError(f'line_search_fn is {group["line_search_fn"]!r}; give "strong_wolfe" or None.')
 
