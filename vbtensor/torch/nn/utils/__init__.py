@@ -6,7 +6,12 @@ from typing import TYPE_CHECKING
 from ..._core.missing import missing_in
 from ..._ops import joining
 from ..._tensor import Tensor
-from . import rnn as rnn
+from . import (
+    parametrizations as parametrizations,
+    parametrize as parametrize,
+    rnn as rnn,
+    stateless as stateless,
+)
 from .clip_grad import (
     clip_grad_norm as clip_grad_norm,
     clip_grad_norm_ as clip_grad_norm_,
@@ -14,6 +19,8 @@ from .clip_grad import (
     clip_grads_with_norm_ as clip_grads_with_norm_,
     get_total_norm as get_total_norm,
 )
+from .spectral_norm import remove_spectral_norm as remove_spectral_norm, spectral_norm as spectral_norm
+from .weight_norm import remove_weight_norm as remove_weight_norm, weight_norm as weight_norm
 
 if not TYPE_CHECKING:
     __getattr__ = missing_in(__name__)
