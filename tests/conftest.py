@@ -1,6 +1,8 @@
 import gc
+import os
 
 import jax
+import jaxlib.version
 import pytest
 
 import vbtensor as vb
@@ -19,11 +21,33 @@ def _own_programs(tmp_path_factory):
 def pytest_addoption(parser):
     parser.addoption("--check-leaks", action="store_true", help="run tests/compiler under jax.checking_leaks")
     parser.addoption("--xla-only", action="store_true", help="run as on a machine without a C++ compiler")
+    parser.addoption("--optimized", action="store_true", help="have XLA make the code it makes for users")
 
 
 def pytest_configure(config):
     if config.getoption("--xla-only"):
         build.compiler = lambda: None
+    if not config.getoption("--optimized"):
+        _compile_quickly()
+
+
+def _compile_quickly():
+    """Here and in child processes. XLA still rewrites and fuses a program, but LLVM does not optimize it."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+    flags = ["--xla_cpu_parallel_codegen_split_count=1"]
+    if jaxlib.version.__version__.startswith("0.10."):  # a flag that XLA no longer knows ends the process
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")])
+
+
+@pytest.fixture
+def fast_code():
+    """For a test that spends its time running programs, not compiling them."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -26,6 +26,7 @@ def figures(pattern, output):
     return [float(number) for number in re.search(pattern.replace("#", r"([-+.\de]*\d)"), output).groups()]
 
 
+@pytest.mark.usefixtures("fast_code")
 def test_the_cavity_is_within_two_hundredths_of_the_published_table(example, tmp_path, capsys):
     example("cavity").main(["--time", "10", "--out", str(tmp_path)])
     assert max(figures("in u: #\n.* in v: #", capsys.readouterr().out)) < 0.02

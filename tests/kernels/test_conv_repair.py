@@ -86,6 +86,7 @@ def test_each_layer_takes_the_form_that_it_is_here_for(name):
 @pytest.mark.parametrize("value", [np.nan, -np.inf, 1e8, -1e5])
 @pytest.mark.parametrize("name", LAYERS)
 @pytest.mark.sweep
+@pytest.mark.usefixtures("fast_code")
 def test_one_bad_value_in_any_operand_stays_where_the_plain_form_keeps_it(name, value, either_form):
     for operand in range(3):
         for place in [(1, 1, 1, 2), (-1, -1, -1, -1)]:
