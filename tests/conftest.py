@@ -25,6 +25,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # For the workers, which start after this: an idle BLAS thread spins on the core that another one needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if config.getoption("--xla-only"):
         build.compiler = lambda: None
     if not config.getoption("--optimized"):
