@@ -64,7 +64,7 @@ def test_colours_change_as_they_are_named():
 def test_labels_blend_as_the_pixels_do(mix):
     labels = np.arange(64) % 2
     x, y = mix(np.ones_like(BATCH) * labels.reshape(-1, 1, 1, 1).astype("f"), labels, 1.0, 2)
-    np.testing.assert_allclose(x.mean((1, 2, 3)).numpy(), y[:, 1].numpy(), atol=1e-6)
+    np.testing.assert_allclose(x.numpy().mean((1, 2, 3), float), y[:, 1].numpy(), atol=1e-6)
     assert np.allclose(y.sum(1).numpy(), 1) and 0.1 < y[::2, 1].mean().item() < 0.7
 
 
