@@ -72,7 +72,7 @@ def trained(torch, name, options, dtype):
 
 
 def outcomes():
-    """For each optimizer: the samples that are equal, those that are refused, and what is wrong with the rest."""
+    """For each optimizer: the counts of equal and of refused samples, and what is wrong with the rest."""
     import torch
     from torch.testing._internal.common_optimizers import optim_db
 

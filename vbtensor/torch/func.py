@@ -42,8 +42,8 @@ def _leaves(nest: Any) -> list[Any]:
 
 
 def functional_call(
-    module: Module, parameter_and_buffer_dicts: dict[str, Tensor] | Sequence[dict[str, Tensor]], args: Any = None,
-    kwargs: dict[str, Any] | None = None, *, tie_weights: bool = True, strict: bool = False,
+    module: Module, parameter_and_buffer_dicts: dict[str, Tensor] | Sequence[dict[str, Tensor]],
+    args: Any = None, kwargs: dict[str, Any] | None = None, *, tie_weights: bool = True, strict: bool = False,
 ) -> Any:  # fmt: skip
     if not isinstance(given := parameter_and_buffer_dicts, dict):
         count, given = sum(map(len, given)), {name: x for each in given for name, x in each.items()}

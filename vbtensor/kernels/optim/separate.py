@@ -22,7 +22,7 @@ def separate_step(
     """The new step counts, and then each parameter with its slots.
 
     `numbers` are the learning rate, unless there is a `rate`, and the coefficients. `arrays` are the counts,
-    as scalars, and then each parameter with its gradient and slots. `counters` says which count is each one's.
+    as scalars, and then each parameter with its gradient and slots. `counters` gives each one its count.
     """
     split, width = max(counters) + 1, 2 + len(group.slots)
     counts, given = arrays[:split], arrays[split:]

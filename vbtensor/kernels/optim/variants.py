@@ -1,4 +1,4 @@
-"""Update rules for `separate_step`. Some keep a scalar for a parameter, or are not elementwise, so none packs."""
+"""Update rules for `separate_step`. Packs would not do: some keep scalars, or are not elementwise."""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""`GradScaler`. The scale and its counter are Python numbers, since each step asks the host about overflow."""
+"""`GradScaler`. Its scale is a Python number, since each step asks the host about overflow."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _in_float32(x: float) -> float:
 
 
 class GradScaler(Stateful):
-    """Scale the loss up so that float16 gradients do not underflow, and skip a step whose gradients overflow."""
+    """Scale the loss so that float16 gradients do not underflow, and skip a step in which they overflow."""
 
     def __init__(
         self, device: str = "cuda", init_scale: float = 2.0**16, growth_factor: float = 2.0,

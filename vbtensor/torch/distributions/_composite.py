@@ -93,7 +93,8 @@ class MixtureSameFamily(Distribution):
         return x.unsqueeze(-1 - len(self._event_shape))
 
     def _average(self, x: Tensor) -> Tensor:
-        probs, events = self.mixture_distribution.probs, len(self._event_shape)
+        probs: Tensor = self.mixture_distribution.probs
+        events = len(self._event_shape)
         return (x * probs.reshape(*probs.shape, *[1] * events)).sum(-1 - events)
 
     mean = property(lambda self: self._average(self.component_distribution.mean))
@@ -103,12 +104,13 @@ class MixtureSameFamily(Distribution):
         components = self.component_distribution
         return self._average(components.variance + (components.mean - self._for_each(self.mean)).square())
 
-    def cdf(self, x: Tensor) -> Tensor:  # type: ignore[override]
-        return (self.component_distribution.cdf(self._for_each(x)) * self.mixture_distribution.probs).sum(-1)
+    def cdf(self, x: Tensor) -> Tensor:
+        return self._average(self.component_distribution.cdf(self._for_each(x)))
 
-    def log_prob(self, x: Tensor) -> Tensor:  # type: ignore[override]
+    def log_prob(self, x: Tensor) -> Tensor:
         logs = self.component_distribution.log_prob(self._for_each(self._checked(x)))
-        return (logs + self.mixture_distribution.logits.log_softmax(-1)).logsumexp(-1)
+        weights: Tensor = self.mixture_distribution.logits
+        return (logs + weights.log_softmax(-1)).logsumexp(-1)
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         chosen = self.mixture_distribution.expand(self._batch_shape).sample(sample_shape)
@@ -214,7 +216,7 @@ class _Folded(TransformedDistribution):
     def cdf(self, value: Tensor) -> Tensor:
         return 2 * self.base_dist.cdf(self._checked(value)) - 1
 
-    def icdf(self, prob: Tensor) -> Tensor:  # type: ignore[override]
+    def icdf(self, prob: Tensor) -> Tensor:
         return self.base_dist.icdf((1 + prob) / 2)
 
     def entropy(self) -> Tensor:

@@ -1,5 +1,6 @@
 """The distributions whose formulas are those of `vbtensor.distributions`."""
 
+# ruff: noqa: RUF012
 from __future__ import annotations
 
 import math

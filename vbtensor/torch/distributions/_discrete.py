@@ -1,5 +1,6 @@
-"""Distributions over classes and counts. As in PyTorch, `logits` come from `probs` that are kept from 0 and 1."""
+"""Distributions over classes and counts. As in PyTorch, the logit of a probability of 0 is finite."""
 
+# ruff: noqa: RUF012
 from __future__ import annotations
 
 import math
@@ -69,7 +70,7 @@ def _picked(logits: jax.Array, classes: jax.Array) -> jax.Array:
     return jnp.take_along_axis(rows, places.astype(jnp.int32), -1)[..., 0]
 
 
-# The latest draw, and its number of classes. Checking that in `log_prob` would make an RL loop wait once more.
+# The latest draw, and its number of classes. To check it in `log_prob` would cost an RL loop a wait.
 _drawn: list[Any] = [lambda: None, 0]
 
 
@@ -222,7 +223,8 @@ class _Trials(_ByChance):
         self._start(broadcast_all(self._one_of(probs, logits))[0], validate_args)
 
     def _surprise(self, share: Tensor) -> Tensor:
-        return F.binary_cross_entropy_with_logits(*broadcast_all(self.logits, share), reduction="none")
+        logits, share = broadcast_all(self.logits, share)
+        return F.binary_cross_entropy_with_logits(logits, share, reduction="none")
 
 
 class Bernoulli(_Trials):

@@ -1,5 +1,6 @@
 """Distributions that are one standard form, shifted and scaled."""
 
+# ruff: noqa: RUF012
 from __future__ import annotations
 
 import math
@@ -133,7 +134,7 @@ class StudentT(_Shifted):
     mean = property(lambda self: self.loc.where(self.df > 1, math.nan))
 
     @property
-    def variance(self) -> Tensor:  # type: ignore[override]
+    def variance(self) -> Tensor:
         df = self.df.where(self.df > 2, 3)  # so that the other branches give no NaN in a gradient
         return (self.scale.square() * df / (df - 2)).where(self.df > 2, math.inf).where(self.df > 1, math.nan)
 

@@ -118,7 +118,7 @@ def _is_factor(x: Array) -> Array:
 
 
 def _is_symmetric(x: Array) -> Array:
-    return jnp.isclose(x, x.mT, atol=1e-6).all((-2, -1))
+    return (abs(x - x.mT) <= 1e-6 + 1e-5 * abs(x.mT)).all((-2, -1))
 
 
 def _is_definite(x: Array) -> Array:

@@ -8,13 +8,17 @@ from jax import Array
 
 from ...kernels.optim import variants
 from ...kernels.optim.rule import UpdateRule
-from ...training.optim import adam, adaptive, sgd
 from .._core.dtypes import finfo, float64, get_default_dtype
 from .._core.missing import missing_in, unsupported
 from .._tensor import Tensor
 from ._replays import unseen
 from ._stepping import RuleOptimizer, Settings, check_settings
 from .optimizer import ParamsT, parameters_of
+
+if TYPE_CHECKING:  # in the source tree it lies beside the package
+    from training.optim import adam, adaptive, sgd
+else:
+    from ...training.optim import adam, adaptive, sgd
 
 Rate = float | Tensor
 Pair = tuple[Rate, Rate]

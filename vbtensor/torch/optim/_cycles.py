@@ -103,8 +103,9 @@ class CyclicLR(_WithMomentum):
     def __init__(
         self, optimizer: Optimizer, base_lr: ByGroup, max_lr: ByGroup, step_size_up: int = 2000,
         step_size_down: int | None = None, mode: str = "triangular", gamma: float = 1.0,
-        scale_fn: Callable[[float], float] | None = None, scale_mode: str = "cycle", cycle_momentum: bool = True,
-        base_momentum: ByGroup = 0.8, max_momentum: ByGroup = 0.9, last_epoch: int = -1,
+        scale_fn: Callable[[float], float] | None = None, scale_mode: str = "cycle",
+        cycle_momentum: bool = True, base_momentum: ByGroup = 0.8, max_momentum: ByGroup = 0.9,
+        last_epoch: int = -1,
     ) -> None:  # fmt: skip
         self.optimizer = require_optimizer(optimizer)
         if scale_fn is None:
@@ -152,10 +153,11 @@ class CyclicLR(_WithMomentum):
 
 class OneCycleLR(_WithMomentum):
     def __init__(
-        self, optimizer: Optimizer, max_lr: ByGroup, total_steps: int | None = None, epochs: int | None = None,
-        steps_per_epoch: int | None = None, pct_start: float = 0.3, anneal_strategy: str = "cos",
-        cycle_momentum: bool = True, base_momentum: ByGroup = 0.85, max_momentum: ByGroup = 0.95,
-        div_factor: float = 25.0, final_div_factor: float = 1e4, three_phase: bool = False, last_epoch: int = -1,
+        self, optimizer: Optimizer, max_lr: ByGroup, total_steps: int | None = None,
+        epochs: int | None = None, steps_per_epoch: int | None = None, pct_start: float = 0.3,
+        anneal_strategy: str = "cos", cycle_momentum: bool = True, base_momentum: ByGroup = 0.85,
+        max_momentum: ByGroup = 0.95, div_factor: float = 25.0, final_div_factor: float = 1e4,
+        three_phase: bool = False, last_epoch: int = -1,
     ) -> None:  # fmt: skip
         self.optimizer = require_optimizer(optimizer)
         if total_steps is None:

@@ -119,12 +119,12 @@ class ConstantLR(_ByFactor):
 
 class LinearLR(_ByFactor):
     def __init__(
-        self, optimizer: Optimizer, start_factor: float = 1 / 3, end_factor: float = 1.0, total_iters: int = 5,
-        last_epoch: int = -1,
+        self, optimizer: Optimizer, start_factor: float = 1 / 3, end_factor: float = 1.0,
+        total_iters: int = 5, last_epoch: int = -1,
     ) -> None:  # fmt: skip
         if not (0 < start_factor <= 1 and 0 <= end_factor <= 1):
             raise ValueError(
-                f"start_factor must be in (0, 1] and end_factor in [0, 1], got {start_factor} and {end_factor}."
+                f"The factors must be in (0, 1] and [0, 1], got {start_factor} and {end_factor}."
             )
         self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
         super().__init__(optimizer, last_epoch)

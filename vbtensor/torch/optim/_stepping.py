@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -13,7 +14,7 @@ import vbtensor as vb
 from ...core.context import Mode, context
 from ...core.dispatch import apply
 from ...core.dtypes import DOUBLES, DType, float32, float64
-from ...core.variable import Variable, wrap as hold
+from ...core.variable import Variable, to_device_array, wrap as hold
 from ...kernels.optim.rule import Group, UpdateRule
 from ...kernels.optim.separate import separate_step
 from ...ops.autograd import write_from_gradients
@@ -31,7 +32,7 @@ from .optimizer import Optimizer, ParamsT, parameters_of
 Settings = dict[str, Any]
 Writes = list[tuple[Tensor, vb.Tensor, Order]]
 
-_NOT_OF_THE_RULE = {"lr", "maximize", "foreach", "fused", "capturable", "differentiable"}
+_NOT_OF_THE_RULE = {"self", "params", "lr", "maximize", "foreach", "fused", "capturable", "differentiable"}
 _FLAGS = {"nesterov", "centered", "amsgrad", "decoupled_weight_decay"}
 _NOT_NEGATIVE = {"lr", "eps", "weight_decay", "momentum", "lr_decay", "momentum_decay", "rho"}
 _SCALARS = {"mu_product", "eta", "mu"}
@@ -64,6 +65,14 @@ class RuleOptimizer(Optimizer):
     _rule: ClassVar[type[UpdateRule]]
     _counts_steps: ClassVar[bool] = True
     _is_elementwise: ClassVar[bool] = True
+    _keys: ClassVar[tuple[str, ...]]  # the rule's settings. A user's subclass may have others in `defaults`
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if RuleOptimizer in cls.__bases__:
+            cls._keys = tuple(
+                x for x in inspect.signature(cls.__init__).parameters if x not in _NOT_OF_THE_RULE
+            )
 
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
         check_settings(defaults)
@@ -82,13 +91,15 @@ class RuleOptimizer(Optimizer):
                     group.setdefault(key, None)
                 elif key != "differentiable" or self._is_elementwise:
                     group.setdefault(key, False if isinstance(default, bool) else default)
-        for own in (self.state.get(p, {}) for p in parameters_of(self)):
-            for key in own.keys() & {"step", *_SCALARS}:
-                if not isinstance(own[key], Tensor):
-                    own[key] = wrap(hold(placed(np.array(own[key], _scalar_dtype()))))
+        for p in parameters_of(self):
+            for key, x in (own := self.state.get(p, {})).items():
+                if isinstance(x, Tensor):
+                    _align(x, p._order if self._is_elementwise and x.shape == p.shape else None)
+                elif key == "step" or key in _SCALARS:
+                    own[key] = wrap(hold(placed(np.array(x, _scalar_dtype()))))
 
     def _rule_for(self, settings: Settings, parameter: Tensor) -> type[UpdateRule]:
-        """It may add to the settings. The parameter stands for all of its dtype that are, or are not, matrices."""
+        """It may add to the settings. The parameter stands for all that are updated in one op with it."""
         return self._rule
 
     def _first(self, slot: str, group: Settings) -> float:
@@ -96,12 +107,8 @@ class RuleOptimizer(Optimizer):
         return 0.0
 
     def _constants(self, group: Settings, parameter: Tensor) -> tuple[Group, bool, Any]:
-        """The rule with its flags, whether it maximizes, and the learning rate followed by the coefficients."""
-        settings = {
-            key: bool(group[key]) if key in _FLAGS else _plain(group[key])
-            for key in unseen(self, "defaults")
-            if key not in _NOT_OF_THE_RULE
-        }
+        """The rule with its flags, whether it maximizes, and the rate followed by the coefficients."""
+        settings = {key: bool(group[key]) if key in _FLAGS else _plain(group[key]) for key in self._keys}
         if group.get("differentiable"):
             raise unsupported(f"{type(self).__name__} with differentiable=True")
         dtype, rate = float64 if parameter._t.dtype in DOUBLES else float32, group["lr"]
@@ -115,7 +122,7 @@ class RuleOptimizer(Optimizer):
         if self._counts_steps and "step" not in own:
             zero[:] = zero or [placed(np.zeros((), _scalar_dtype()))]
             own["step"] = wrap(hold(zero[0]))
-        # Sorted as PyTorch lists them
+        # PyTorch lists `grad_avg` last.
         for slot in sorted((slot for slot in slots if own.get(slot) is None), key="grad_avg".__eq__):
             value, dtype = self._first(slot, group), _scalar_dtype() if slot in _SCALARS else p._t.dtype
             order, shape = p._order, p._t.shape
@@ -161,7 +168,7 @@ class RuleOptimizer(Optimizer):
         slots, capture, zero = constants.slots, context.capture, list[Any]()
         needed = {*slots, "step"} if self._counts_steps else {*slots}
         counts: dict[int, tuple[int, vb.Tensor]] = {}
-        counters, operands, written, counted = [], [], [], []
+        counters, operands, written, counted = [], list[vb.Tensor](), [], []
         for p in params:
             own, count = state[p] if needed else {}, _ONE
             if not needed <= own.keys() or (slots and own[slots[-1]] is None):
@@ -175,8 +182,10 @@ class RuleOptimizer(Optimizer):
             written.append((p, order))
             for slot in slots:
                 x, its_order = own[slot], None if slot in _SCALARS else order
-                if x._order != its_order or (x.shape != p.shape and slot not in _SCALARS):
-                    _align(x, slot, p, its_order)
+                if x.shape != p.shape and slot not in _SCALARS and x.shape != _reduced(p.shape, slot):
+                    raise RuntimeError(f"{slot} is {list(x.shape)}, but its parameter {list(p.shape)}.")
+                if x._order != its_order and capture is None:
+                    _align(x, its_order)
                 operands.append(_read(x, its_order))
                 written.append((x, its_order))
             if self._counts_steps:
@@ -227,7 +236,7 @@ class RuleOptimizer(Optimizer):
 
 def _members(optimizer: Optimizer) -> list[Any]:
     """The tensors that a step uses, and how each shares memory."""
-    state, found = unseen(optimizer, "state"), []
+    state, found = unseen(optimizer, "state"), list[Any]()
     for group in unseen(optimizer, "param_groups"):
         found.append(None)
         for x in (group["lr"], *(x for p in group["params"] for x in (p, *state.get(p, {}).values()))):
@@ -260,17 +269,14 @@ def _gradient(p: Tensor, order: Order) -> vb.Tensor:
     return held if p._order == order else reordered(held, p._order, order)
 
 
-def _align(x: Tensor, slot: str, parameter: Tensor, order: Order) -> None:
-    """State that was loaded takes its parameter's order, or each step would transpose it twice."""
-    if x.shape != _reduced(parameter.shape, slot):
-        raise RuntimeError(f"{slot} has shape {list(x.shape)}, but its parameter {list(parameter.shape)}.")
-    if x._order != order and context.capture is None:
-        held = x._held()
-        if x._link is None:
-            x._t, x._order = hold(reordered(held, x._order, order)._read()), order
-            if x._claim is not None:
-                x._t._written = held._written
-                x._claim.memory.pass_to(x)
+def _align(x: Tensor, order: Order) -> None:
+    """State from elsewhere takes its parameter's order, or each step would transpose it twice."""
+    held = x._held()
+    if x._order != order and x._link is None and not held.requires_grad:
+        x._t, x._order = hold(to_device_array(reordered(held, x._order, order)._read())), order
+        if x._claim is not None:
+            x._t._written = held._written
+            x._claim.memory.pass_to(x)
 
 
 def _write(leaves: list[vb.Tensor], writes: Writes) -> None:

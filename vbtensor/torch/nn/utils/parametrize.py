@@ -97,7 +97,7 @@ class ParametrizationList(ModuleList):
 
 
 def _deep_copy(module: Module, memo: dict[int, Any]) -> Module:
-    """The twin gets a class of its own, so that removing a parametrization from one leaves the other whole."""
+    """The twin gets a class of its own, so that a removal from one leaves the other whole."""
     twin = memo[id(module)] = Module.__new__(_class_for(type(module).__bases__[0]))
     vars(twin).update(copy.deepcopy(vars(module), memo))
     for name in module.parametrizations:
@@ -142,7 +142,8 @@ def register_parametrization(
     functions = ParametrizationList([parametrization], getattr(module, tensor_name), unsafe)
     delattr(module, tensor_name)
     if not is_parametrized(module):
-        module.__class__, module.parametrizations = _class_for(type(module)), ModuleDict()  # type: ignore[assignment]
+        module.__class__ = _class_for(type(module))  # type: ignore[assignment]
+        module.add_module("parametrizations", ModuleDict())
     setattr(type(module), tensor_name, _property(tensor_name))
     module.parametrizations[tensor_name] = functions
     return module
