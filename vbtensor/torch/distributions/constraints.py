@@ -114,11 +114,11 @@ def _is_lower(x: Array) -> Array:
 
 
 def _is_factor(x: Array) -> Array:
-    return _is_lower(x) & (jnp.diagonal(x, 0, -2, -1) > 0).all(-1)
+    return _is_lower(x) & jnp.all(jnp.diagonal(x, 0, -2, -1) > 0, -1)
 
 
 def _is_symmetric(x: Array) -> Array:
-    return (abs(x - x.mT) <= 1e-6 + 1e-5 * abs(x.mT)).all((-2, -1))
+    return jnp.isclose(x, x.mT, atol=1e-6).all((-2, -1))
 
 
 def _is_definite(x: Array) -> Array:

@@ -9,9 +9,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
+import vbtensor as vb
+
 from ...core.context import context
 from ...core.stateful import Stateful
 from ...runtime.allocator import keep_by_default
+from .._core.calls import operand
 from .._core.missing import missing_in
 from .._core.state import run_python_each_time
 from .._tensor import Tensor
@@ -222,10 +225,10 @@ def _note_as_trained(params: list[Tensor]) -> None:
 
 def _beside(parameter: Tensor, saved: Any) -> Any:
     """Saved state, on the parameter's device and in its dtype. A step count stays as it is."""
-    if isinstance(saved, Tensor):
-        return saved.to(parameter.device, parameter.dtype if parameter.is_floating_point() else None)
+    if isinstance(saved, Tensor | vb.Tensor):
+        return operand(saved).to(parameter.device, parameter.dtype if parameter.is_floating_point() else None)
     if isinstance(saved, dict):
-        return {key: x if key == "step" else _beside(parameter, x) for key, x in saved.items()}
+        return {key: operand(x) if key == "step" else _beside(parameter, x) for key, x in saved.items()}
     if isinstance(saved, list | tuple | set):
         return type(saved)(_beside(parameter, x) for x in saved)
     return saved
