@@ -16,7 +16,7 @@ from .core.stateful import Stateful
 from .core.variable import Variable, wrap
 from .kernels.optim.adamw import AdamRule
 from .kernels.optim.rule import UpdateRule
-from .module import clear_grad
+from .module import as_native, clear_grad
 from .ops import tally
 from .ops.arguments import (
     as_array,
@@ -58,7 +58,7 @@ __all__ = [
     "dry_run", "tally", "wait_for_checks", "update_if_finite", "buffers_if_deferred", "Diverged",
     "random_state_kept", "stretch_counts", "set_stretch_counts",
     # State
-    "Stateful", "Uninterrupted",
+    "Stateful", "Uninterrupted", "as_native",
     # Packages and files
     "publish", "pytorch_keywords", "cache_folder", "prepare_target", "replacing",
 ]

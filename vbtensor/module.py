@@ -20,6 +20,7 @@ from .core.hooks import Handle
 from .core.keywords import refuse_idle_setting
 from .core.stateful import Stateful, followers
 from .core.tracing import is_traced
+from .core.variable import Facade
 from .core.views import DERIVED
 from .hooked import Hook, call_hooked
 from .ops.arguments import as_array, sealed
@@ -84,13 +85,7 @@ class Module(Stateful):
         forward = self.forward if context.observer is None else partial(_observed, self)
         if self._hooks:  # type: ignore[attr-defined]
             forward, args, kwargs = call_hooked, (self, forward, args, kwargs), {}  # type: ignore[assignment]
-        if context.capture is not None:
-            with jax.named_scope(type(self).__name__):  # the name that JAX's profiler shows
-                return forward(*args, **kwargs)
-        if context.grad:
-            return forward(*args, **kwargs)
-        with deferred.calling(id(self)):
-            return forward(*args, **kwargs)
+        return called(self, forward, args, kwargs)  # type: ignore[no-any-return]
 
     def register_forward_pre_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
@@ -346,13 +341,25 @@ class Module(Stateful):
                 finish()
         return report
 
+    def _as_native(self) -> Module:
+        """An edge's module gives a stand-in here, with the library's tensors and conventions."""
+        return self
+
+    def _stands_for(self) -> Module:
+        """The module that this stands in for."""
+        return self
+
+    def _native_score(self, function: Any) -> Any:
+        """A loss that was written for `_stands_for()`, as one on the library's tensors."""
+        return function
+
     def _prepare_load(self, incoming: Mapping[int, Tensor]) -> Callable[[], None] | None:
         """Refuse new values, given by the id of their tensor, or ask for a call once they are in."""
         return None
 
     def partition(self) -> tuple[dict[str, jax.Array], Self]:
         """(The trainable arrays by name, a pytree of the rest), for optax. `vb.combine` joins them."""
-        trainable = {name: p for name, p in self.named_parameters() if p.requires_grad}
+        trainable = {name: p for name, p in self._as_native().named_parameters() if p.requires_grad}
         rest = pytree.rebuilt(self, {id(p): None for p in trainable.values()})
         return {name: p.array for name, p in trainable.items()}, rest
 
@@ -361,7 +368,7 @@ class Module(Stateful):
 
         Nothing is computed and nothing changes.
         """
-        return summarize(self, inputs, kwargs)
+        return summarize(self._as_native(), inputs, kwargs)
 
     def extra_repr(self) -> str:
         """The settings that `repr` shows."""
@@ -383,12 +390,17 @@ pytree.register(Module)
 
 def combine(parameters: Mapping[str, Any], rest: pytree.M) -> pytree.M:
     """A new module from the halves that `partition` gives. It may be written to inside a JAX transform."""
-    holes = {name: p for name, p in rest.named_parameters() if p._value is None}
+    holes = {name: p for name, p in rest._as_native().named_parameters() if p._value is None}
     if holes.keys() != parameters.keys():
         raise ValueError(
             f"combine: the two halves disagree about {sorted(holes.keys() ^ parameters.keys())}."
         )
     return pytree.rebuilt(rest, {id(p): parameters[name] for name, p in holes.items()})
+
+
+def as_native(x: Any) -> Any:
+    """For a module or a parameter of an edge, such as `vbtensor.torch`, the library's own. Anything else as it is."""
+    return x._as_native() if isinstance(x, Module) else x._t if isinstance(x, Facade) else x
 
 
 def clear_grad(parameter: Tensor, set_to_none: bool) -> None:
@@ -397,6 +409,16 @@ def clear_grad(parameter: Tensor, set_to_none: bool) -> None:
     elif (gradient := parameter.grad) is not None:
         gradient._set_history(False, None)
         gradient.zero_()
+
+
+def called(module: object, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    if context.capture is not None:
+        with jax.named_scope(type(module).__name__):  # the name that JAX's profiler shows
+            return forward(*args, **kwargs)
+    if context.grad:
+        return forward(*args, **kwargs)
+    with deferred.calling(id(module)):
+        return forward(*args, **kwargs)
 
 
 def _observed(module: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -35,7 +35,7 @@ def summarize(model: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> s
                 names.get(id(module)) or "(model)",
                 type(module).__name__,
                 "",
-                _count(module.parameters()),
+                _count(module._as_native().parameters()),
             ]
         )
         leaves: list[Any] = []
@@ -45,7 +45,7 @@ def summarize(model: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> s
 
     def body() -> None:
         with Mode(observer=observe, grad=False):
-            model(*args, **kwargs)
+            model._stands_for()(*args, **kwargs)
 
     modes = [(module, module.training) for module in model.modules()]
     try:

@@ -14,13 +14,17 @@ MODULES = {info.name: info for info in module_db}
 
 
 def _compare(info, sample, training, wide):
-    made, called = ((list(part.args), part.kwargs) for part in (sample.constructor_input, sample.forward_input))
+    made, called = (
+        (list(part.args), part.kwargs) for part in (sample.constructor_input, sample.forward_input)
+    )
     made, called = in_float64((made, called)) if wide else (made, called)
     dtype, tolerance = (real.float64, 1e-8) if wide else (real.float32, 1e-4)
     args, kwargs = to_ours(made)
     twin = getattr(ours.nn, info.module_cls.__name__)(*args, **kwargs).to(to_ours(dtype)).train(training)
     args, kwargs = copy.deepcopy(made)
     module = info.module_cls(*args, **kwargs).to(dtype).train(training)
+    if hasattr(module, "initialize_parameters"):
+        module(*called[0], **called[1])
     if list(twin.state_dict()) != list(module.state_dict()):
         return f"the keys are {list(twin.state_dict())}, not {list(module.state_dict())}"
     twin.load_state_dict(to_ours(module.state_dict()))
@@ -32,7 +36,9 @@ def _compare(info, sample, training, wide):
         return found
     seeds = seeds_for(wanted)
     slopes = gradients(real, wanted, [called, list(module.parameters())], seeds)
-    found = difference(slopes, gradients(ours, got, [inputs, list(twin.parameters())], to_ours(seeds)), tolerance)
+    found = difference(
+        slopes, gradients(ours, got, [inputs, list(twin.parameters())], to_ours(seeds)), tolerance
+    )
     return found and f"gradient: {found}"
 
 

@@ -4,6 +4,7 @@ import functools
 import operator
 import types
 
+import jax
 import torch as real
 from torch.testing._internal.common_methods_invocations import op_db
 
@@ -57,7 +58,11 @@ def _compare(op, sample, wide):
     got, wanted = _counterpart(op)(*inputs[0], **inputs[1]), op.op(*given[0], **given[1])
     if op.name in RANDOM or (sample.kwargs.get("dropout_p") and sample.kwargs.get("training", True)):
         return difference(wanted, got, tolerance, only_forms=True)
-    if op.name == "nn.functional.multi_head_attention_forward" and sample.args[9] and sample.kwargs.get("training", True):
+    if (
+        op.name == "nn.functional.multi_head_attention_forward"
+        and sample.args[9]
+        and sample.kwargs.get("training", True)
+    ):
         return difference(wanted, got, tolerance, only_forms=True)
     forms = difference(wanted, got, tolerance, only_forms=True)
     wanted, got = map(_UNIQUE_PART.get(op.name, lambda result: result), (wanted, got))
@@ -79,6 +84,7 @@ def _compare(op, sample, wide):
 def outcome(name):
     """(samples that are equal, samples that are refused, what went wrong)."""
     op = OPS[name]
+    jax.clear_caches()  # or the programs of all these samples would fill the memory
     real.manual_seed(0)
     samples = list(op.sample_inputs("cpu", real.float32, requires_grad=op.supports_autograd))
     try:

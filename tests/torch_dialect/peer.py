@@ -137,5 +137,9 @@ def judged(compare):
 def tally(verdicts):
     """(equal, refused, what went wrong)."""
     counts = Counter(kind for kind, _ in verdicts)
-    wrong = [f"sample {i} {kind}: {text}" for i, (kind, text) in enumerate(verdicts) if kind in ("raised", "differs")]
+    wrong = [
+        f"sample {i} {kind}: {text}"
+        for i, (kind, text) in enumerate(verdicts)
+        if kind in ("raised", "differs")
+    ]
     return counts["equal"], counts["refused"], wrong

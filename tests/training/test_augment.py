@@ -68,8 +68,6 @@ def test_labels_blend_as_the_pixels_do(mix):
     assert np.allclose(y.sum(1).numpy(), 1) and 0.1 < y[::2, 1].mean().item() < 0.7
 
 
-# Unoptimized, XLA 0.10 works out the largest channel twice with different rounding, and the hue goes wrong.
-@pytest.mark.usefixtures("fast_code")
 def test_it_all_compiles_into_the_step_and_rests_in_eval_mode():
     pipeline = layers.Sequential(
         augment.RandomCrop((6, 8), 2),

@@ -92,9 +92,10 @@ def _turned(x: jax.Array, turn: jax.Array) -> jax.Array:
     chroma = value - x.min(3, keepdims=True)
     unit = jnp.where(chroma == 0, 1, chroma)
     hue = jnp.where(
-        value == red,
+        (red >= green)
+        & (red >= blue),  # not `value == red`: XLA may work x out twice, and round it otherwise
         (green - blue) / unit,
-        jnp.where(value == green, 2 + (blue - red) / unit, 4 + (red - green) / unit),
+        jnp.where(green >= blue, 2 + (blue - red) / unit, 4 + (red - green) / unit),
     )
     place = (hue + 6 * turn + np.array([5, 3, 1], np.float32)) % 6
     return value - chroma * jnp.clip(jnp.minimum(place, 4 - place), 0, 1)

@@ -15,7 +15,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 import vbtensor as vb
-from vbtensor.extend import replacing, wrap, x64
+from vbtensor.extend import as_array, as_native, replacing, wrap, x64
 
 FORMAT = 1
 _DTYPES = {
@@ -118,8 +118,8 @@ def _encode(value: Any, name: str, arrays: Arrays) -> Any:
         return {
             "dict": [[_encode(k, name, arrays), _encode(v, f"{name}.{k}", arrays)] for k, v in value.items()]
         }
-    if isinstance(value, vb.Tensor):
-        return {"tensor": _store(value.numpy(), name, arrays)}
+    if isinstance(as_native(value), vb.Tensor):
+        return {"tensor": _store(as_array(value).numpy(), name, arrays)}
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"save: {name} has a mask, which would be lost. Save its data and its mask apart.")
     if isinstance(value, np.ndarray | jax.Array) and value.dtype.name in _DTYPES:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
 import vbtensor as vb
-from vbtensor.extend import Uninterrupted, set_stretch_counts, stretch_counts
+from vbtensor.extend import Uninterrupted, as_native, set_stretch_counts, stretch_counts
 
 from ..optim.optimizer import Optimizer
 from . import file_format
@@ -35,7 +35,7 @@ def save(path: str | os.PathLike[str], /, **contents: Any) -> None:
     _check_path("save", path)
     if not contents:
         raise TypeError("save: nothing to save. Name each thing, as in save(path, model=model).")
-    counts = stretch_counts()
+    counts, contents = stretch_counts(), _with_native_modules(contents)
     with Uninterrupted():  # all of one step, even while another thread trains
         objects = {name: x.state_dict() for name, x in contents.items() if isinstance(x, Savable)}
         random = {"vbtensor.random": vb.get_rng_state(), "vbtensor.stretches": counts}
@@ -77,7 +77,7 @@ def load(
         whole = objects.keys() == sections["objects"].keys()
         restore_random = whole and not all(isinstance(target, vb.Module) for target in objects.values())
     with Uninterrupted():
-        restore(path, sections, objects, restore_random)
+        restore(path, sections, _with_native_modules(objects), restore_random)
     return sections["values"]
 
 
@@ -118,6 +118,10 @@ def restore(
         for target, state in reversed(before):
             target.load_state_dict(state)
         raise
+
+
+def _with_native_modules(named: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: as_native(x) if isinstance(x, vb.Module) else x for name, x in named.items()}
 
 
 def _check_path(caller: str, path: object) -> None:

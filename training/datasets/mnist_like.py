@@ -114,7 +114,9 @@ def _load(source: _Source, folder: Path, download: bool) -> tuple[Split, Split]:
     return in_unit_range(*read_split(source, *paths[:2])), in_unit_range(*test)
 
 
-def read_split(source: _Source, image_path: Path, label_path: Path) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
+def read_split(
+    source: _Source, image_path: Path, label_path: Path
+) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
     images, labels = read_idx(image_path), read_idx(label_path)
     if images.ndim != 3 or images.dtype != np.uint8:
         problem = f"{image_path} holds {images.dtype} of shape {images.shape}, not uint8 (N, height, width)"

@@ -70,7 +70,7 @@ class Callbacks:
     def _ask(self, callback: Callback, model: vb.Module, history: History) -> object:
         token = LISTED.set(self.stoppers)
         try:
-            return callback(model, history)
+            return callback(model if callback in self.stoppers else model._stands_for(), history)
         finally:
             LISTED.reset(token)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import vbtensor as vb
-from vbtensor.extend import random_state_kept
+from vbtensor.extend import as_native, random_state_kept
 
 from ..datasets.images import require_labels
 from .means import Means
@@ -26,7 +26,8 @@ def evaluate(
     metrics = checked_metrics("evaluate", loss, metrics)
     check_arguments("evaluate", model, data)
     require_labels("evaluate", data)
-    step = step_for(model, for_evaluation, metrics, loss)
+    model = as_native(model)
+    step = step_for(model, for_evaluation, metrics, model._native_score(loss))
     means = Means(metrics, length_of(data))
     # How often a run is validated must not change what it learns.
     with random_state_kept(), contextlib.ExitStack() as modes, vb.no_grad(), batches_of(data) as batches:

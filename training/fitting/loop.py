@@ -14,7 +14,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 import vbtensor as vb
-from vbtensor.extend import Diverged, prepare_target
+from vbtensor.extend import Diverged, as_native, prepare_target
 
 from ..data.loader import DataLoader, whole_number
 from ..datasets.images import require_labels
@@ -82,11 +82,13 @@ def fit(
     require_labels("fit", data, validation)
     if not isinstance(optimizer, Optimizer):
         raise TypeError(
-            f"fit: optimizer is a {type(optimizer).__name__}. Write fit(model, optimizer, loss, data)."
+            f"fit: optimizer is a {type(optimizer).__name__}. Write fit(model, optimizer, loss, data), with one of "
+            "`training`'s optimizers."
         )
     if ema is not None and getattr(ema, "model", None) is not model:
         raise ValueError("fit: ema must be an average of this model. Write ema=training.EMA(model).")
     metrics, epochs = checked_metrics("fit", loss, metrics), whole_number("fit", "epochs", epochs, 0)
+    model = as_native(model)
     if epochs > 1 and (isinstance(data, Iterator) or isinstance(validation, Iterator)):
         raise TypeError(
             "fit: a generator or iterator is used up after one epoch. Give a DataLoader or a list."
@@ -131,7 +133,7 @@ def fit(
     run = _Run(
         model,
         optimizer,
-        step=step_for(model, for_training, metrics, loss, max_grad_norm, split),
+        step=step_for(model, for_training, metrics, model._native_score(loss), max_grad_norm, split),
         validate=lambda: {} if validation is None else evaluate(model, loss, validation, metrics=metrics),
         callbacks=hooks,
         state=state,

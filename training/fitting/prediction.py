@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import vbtensor as vb
-from vbtensor.extend import dry_run, nests, wait_for_checks
+from vbtensor.extend import as_native, dry_run, nests, wait_for_checks
 
 from ..data.loader import DataLoader
 from .joining import Shape, axes_of_length, fit_along, growing_axes, lengths_in
@@ -27,6 +27,7 @@ def predict(model: vb.Module, *inputs: Any, batch_size: int = 256) -> Any:
     are single inputs, or end with a target as in `fit`. The result is nested as the model's is, and each
     tensor in it is joined along the axis that grows with the batch.
     """
+    model = as_native(model)
     if len(inputs) == 1 and _is_tuple_of_batches(model, inputs[0], batch_size):
         inputs = (list(inputs[0]),)
     data, targets = prediction_source(inputs, batch_size)

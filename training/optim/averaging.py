@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 import vbtensor as vb
-from vbtensor.extend import Stateful, apply, as_float, write_from_gradients
+from vbtensor.extend import Stateful, apply, as_float, as_native, write_from_gradients
 
 
 class EMA(Stateful):
@@ -26,7 +26,7 @@ class EMA(Stateful):
         self.decay, self.warmup = as_float("EMA", "decay", decay, within=(0, 1)), bool(warmup)
         self.model, self.module = model, copy.deepcopy(model).eval().requires_grad_(False)
         self.module.zero_grad()
-        if any(p.dtype.itemsize < 4 for p in model.parameters()):
+        if any(p.dtype.itemsize < 4 for p in as_native(model).parameters()):
             self.module.to(vb.float32)
         self.updates = vb.zeros((), dtype=vb.int32)
 
@@ -37,8 +37,8 @@ class EMA(Stateful):
     @vb.no_grad
     def update(self) -> None:
         """Take the model's present weights in."""
-        averages, weights = (dict(x.named_parameters()) for x in (self.module, self.model))
-        copies, buffers = (dict(x.named_buffers()) for x in (self.module, self.model))
+        averages, weights = (dict(as_native(x).named_parameters()) for x in (self.module, self.model))
+        copies, buffers = (dict(as_native(x).named_buffers()) for x in (self.module, self.model))
         forms = [
             {name: x.shape for name, x in each.items()} for each in (averages | copies, weights | buffers)
         ]
@@ -67,7 +67,7 @@ class EMA(Stateful):
 
     def state_dict(self) -> dict[str, Any]:
         """The averaged weights, and the count of updates."""
-        return {"module": self.module.state_dict(), "updates": self.updates.item()}
+        return {"module": as_native(self.module).state_dict(), "updates": self.updates.item()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take what `state_dict` gave."""

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 import vbtensor as vb
-from vbtensor.extend import Range, apply, write_from_gradients
+from vbtensor.extend import Range, apply, as_native, write_from_gradients
 
 
 @vb.no_grad
@@ -26,9 +26,8 @@ def clip_grad_norm_(
     """
     if isinstance(parameters, vb.Module):
         raise TypeError("clip_grad_norm_ takes parameters and not a module. Pass model.parameters().")
-    params = (
-        [parameters] if isinstance(parameters, vb.Tensor) else list({id(p): p for p in parameters}.values())
-    )
+    given = [parameters] if isinstance(as_native(parameters), vb.Tensor) else parameters
+    params = list({id(p): as_native(p) for p in given}.values())
     if not params:
         raise ValueError(
             "clip_grad_norm_ was given no parameters. A generator is used up after one pass: call "

@@ -8,6 +8,7 @@ from vbtensor.extend import (
     INEXACT,
     Stateful,
     Uninterrupted,
+    as_native,
     clear_grad,
     wait_for_checks,
     write_from_gradients,
@@ -90,6 +91,7 @@ class Optimizer(Stateful):
         me, seen, params = type(self).__name__, set(), dict[str, vb.Tensor]()
         for item in given:
             name, p = item if isinstance(item, tuple) and len(item) == 2 else (str(len(params)), item)
+            p = as_native(p)
             if not isinstance(name, str) or not isinstance(p, vb.Tensor) or p.dtype not in INEXACT:
                 raise TypeError(
                     f"{me}: a parameter must be a float tensor, got {item!r:.80}. To join two "

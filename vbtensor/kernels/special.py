@@ -59,7 +59,9 @@ def _polygamma(x: Array, n: int) -> Array:
     cotangent = 1 / jnp.tan(np.pi * (x - jnp.round(x)))
     direct = lax.polygamma(jnp.asarray(n, x.dtype), jnp.where(x < 0, 1 - x, x))
     reflected = (-1) ** n * direct - jnp.polyval(in_cotangents.coef[::-1].astype(x.dtype), cotangent)
-    return jnp.where((x <= 0) & (x == jnp.round(x)), -((-1) ** n) * jnp.inf, jnp.where(x < 0, reflected, direct))
+    return jnp.where(
+        (x <= 0) & (x == jnp.round(x)), -((-1) ** n) * jnp.inf, jnp.where(x < 0, reflected, direct)
+    )
 
 
 @_polygamma.defjvp

@@ -71,8 +71,11 @@ def backward_from(
     only: Sequence[Variable] | None,
     retain: bool,
     create: bool,
-) -> None:
-    """`backward` from several tensors, each with its gradient, into the `grad` of `only` if that is given."""
+) -> list[Variable]:
+    """`backward` from several tensors, each with its gradient. Gives those whose `grad` it reached.
+
+    With `only`, it reaches no others.
+    """
     edges = None if only is None else list(map(edge_of, only))
     found = sweep([_seed("backward()", x, gradient) for x, gradient in roots], edges, retain, create)
     commit.require_computed([x._share() for x, _ in roots])
@@ -82,6 +85,7 @@ def backward_from(
         reached = {key_of(edge_of(x)): x._live() for x in only}
         shares = [(x, found[key][1]) for key, x in reached.items() if key in found]
     Mode(grad=create)(_deposit)(shares)
+    return [x for x, _ in shares]
 
 
 def _holders(source: Any, index: int) -> list[Variable]:

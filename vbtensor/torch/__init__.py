@@ -66,9 +66,11 @@ from ._ops.views import *
 from ._runner import stand_in_for_torch as stand_in_for_torch
 from ._settings import *
 from ._tensor import Tensor as Tensor
-from .amp import autocast as autocast, get_autocast_dtype as get_autocast_dtype, is_autocast_enabled as is_autocast_enabled
-from .serialization import load as load, save as save
-from .version import __version__ as __version__
+from .amp import (
+    autocast as autocast,
+    get_autocast_dtype as get_autocast_dtype,
+    is_autocast_enabled as is_autocast_enabled,
+)
 from .autograd.grad_mode import (
     enable_grad as enable_grad,
     inference_mode as inference_mode,
@@ -77,9 +79,19 @@ from .autograd.grad_mode import (
     no_grad as no_grad,
     set_grad_enabled as set_grad_enabled,
 )
+from .serialization import load as load, save as save
+from .version import __version__ as __version__
 
 if TYPE_CHECKING:  # these load when they are first used
-    from . import accelerator as accelerator, backends as backends, cuda as cuda, distributions as distributions, func as func, optim as optim, utils as utils
+    from . import (
+        accelerator as accelerator,
+        backends as backends,
+        cuda as cuda,
+        distributions as distributions,
+        func as func,
+        optim as optim,
+        utils as utils,
+    )
 else:
     __getattr__ = _missing_in(__name__)
 

@@ -64,10 +64,10 @@ class OptimizedModule(Module):
             raise AttributeError(name)
         return self._modules[name] if name == "_orig_mod" else getattr(self._orig_mod, name)
 
-    def _assign(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._orig_mod, name, value)
         if name == "training":
-            super()._assign(name, value)
+            super().__setattr__(name, value)
 
 
 def compile(

@@ -38,6 +38,9 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
 @public
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     lower = input2.mH if upper else input2
+    if lower.requires_grad:  # the other triangle is not read, and yet has a gradient
+        lower = lower.detach().tril() + (lower - lower.detach())
+        return linalg.solve(lower @ lower.mH, input[(None,) * (lower.ndim - input.ndim)])
     return linalg.solve_triangular(lower.mH, linalg.solve_triangular(lower, input, upper=False), upper=True)
 
 

@@ -52,14 +52,20 @@ class Pickler(pickle._Pickler):
     def contents(self) -> Iterator[tuple[str, Array]]:
         for memory, key in self._memories.items():
             values, flat = memory.held.numpy(), np.zeros(memory.span(), memory.held.dtype)
-            region(flat, memory.shape, memory.strides)[...] = values.transpose(np.argsort(memory.order)) if memory.order else values
+            region(flat, memory.shape, memory.strides)[...] = (
+                values.transpose(np.argsort(memory.order)) if memory.order else values
+            )
             yield key, flat
 
     def persistent_id(self, obj: Any) -> Any:
         if not isinstance(obj, Memory):
             return None
         key, held = self._memories.setdefault(obj, str(len(self._memories))), obj.held
-        kind = _Name("torch", f"{_KINDS[held.dtype]}Storage") if held.dtype in _KINDS else _Name("torch.storage", "UntypedStorage")
+        kind = (
+            _Name("torch", f"{_KINDS[held.dtype]}Storage")
+            if held.dtype in _KINDS
+            else _Name("torch.storage", "UntypedStorage")
+        )
         count = obj.span() * (1 if held.dtype in _KINDS else held.dtype.itemsize)
         return "storage", kind, key, str(devices.device_of(held)), count, *[None] * (not self._is_zip)
 
@@ -82,12 +88,27 @@ class Pickler(pickle._Pickler):
             return rebuild, (x.detach(), x.requires_grad, OrderedDict(), *filter(None, [vars(x)]))
         x._held()
         stored = x if x._place().memory.held.dtype == x._t.dtype else x.detach().clone()
-        parts = stored._place().memory, stored._offset, tuple(x.shape), stored.stride(), x.requires_grad, OrderedDict()
+        parts = (
+            stored._place().memory,
+            stored._offset,
+            tuple(x.shape),
+            stored.stride(),
+            x.requires_grad,
+            OrderedDict(),
+        )
         is_usual = x._t.dtype in _KINDS
-        plain = _Name("torch._utils", f"_rebuild_tensor_v{2 if is_usual else 3}"), (*parts, *[x.dtype] * (not is_usual))
+        plain = (
+            _Name("torch._utils", f"_rebuild_tensor_v{2 if is_usual else 3}"),
+            (*parts, *[x.dtype] * (not is_usual)),
+        )
         if not vars(x):
             return plain
-        return _Name("torch._tensor", "_rebuild_from_type_v2"), (plain[0], _Name("torch", "Tensor"), plain[1], vars(x))
+        return _Name("torch._tensor", "_rebuild_from_type_v2"), (
+            plain[0],
+            _Name("torch", "Tensor"),
+            plain[1],
+            vars(x),
+        )
 
 
 def _name_of(obj: Any) -> Any:

@@ -25,6 +25,7 @@ from ._core.missing import MissingName, unsupported
 from ._core.state import State, detached, register, run_python_each_time, wrap
 from ._methods import Methods
 from ._ops import compare, creation, views
+from .utils.hooks import RemovableHandle
 
 
 class Origin(NamedTuple):
@@ -232,6 +233,12 @@ class Tensor(Methods):
             return (given if new is None else new)._in(order)
 
         return gradients.on_tape(self).register_hook(on_gradient)
+
+    def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], object]) -> RemovableHandle:
+        if not (self.is_leaf and self.requires_grad):
+            raise RuntimeError("A post-accumulate hook needs a leaf that requires grad.")
+        gradients.watched[id(self._t)] = self
+        return RemovableHandle.of(hook, vars(self).setdefault("_post_accumulate_grad_hooks", {}))
 
     # Ops whose arguments differ from those of a function
 

@@ -54,7 +54,14 @@ class Unpickler(pickle._Unpickler):
 
     dispatch = dict(pickle._Unpickler.dispatch)  # noqa: RUF012
 
-    def __init__(self, file: IO[bytes], read: Callable[[Storage], bytes], map_location: Any, safe: dict[str, Any] | None, **options: Any) -> None:
+    def __init__(
+        self,
+        file: IO[bytes],
+        read: Callable[[Storage], bytes],
+        map_location: Any,
+        safe: dict[str, Any] | None,
+        **options: Any,
+    ) -> None:
         super().__init__(file, **options)
         self._content, self._map_location, self._safe = read, map_location, safe
         self._storages: dict[str, Storage] = {}
@@ -64,7 +71,9 @@ class Unpickler(pickle._Unpickler):
             "torch._utils._rebuild_tensor_v3": self._tensor,
             "torch._utils._rebuild_parameter": _parameter,
             "torch._utils._rebuild_parameter_with_state": _parameter,
-            "torch._tensor._rebuild_from_type_v2": lambda rebuild, _, args, state: _with_state(rebuild(*args), state),
+            "torch._tensor._rebuild_from_type_v2": lambda rebuild, _, args, state: _with_state(
+                rebuild(*args), state
+            ),
             "torch.Tensor": None,
             "torch.Size": strides.Size,
             "torch.device": devices.device,
@@ -114,7 +123,9 @@ class Unpickler(pickle._Unpickler):
         target = self.stack[-2]  # type: ignore[attr-defined]
         kinds = (collections.OrderedDict, *(x for x in (self._safe or {}).values() if isinstance(x, type)))
         if self._safe is not None and (isinstance(target, type) or not isinstance(target, kinds)):
-            raise pickle.UnpicklingError(f"Weights only load failed: the file sets the state of a {type(target).__name__}.")
+            raise pickle.UnpicklingError(
+                f"Weights only load failed: the file sets the state of a {type(target).__name__}."
+            )
         self.load_build()  # type: ignore[attr-defined]
 
     dispatch[pickle.BUILD[0]] = _build  # type: ignore[assignment]
@@ -124,17 +135,32 @@ class Unpickler(pickle._Unpickler):
             return pid[1]
         return self._storages.setdefault(pid[2], Storage(*pid))
 
-    def _tensor(self, storage: Storage, offset: int, shape: Any, steps: Any, requires_grad: bool = False, _: Any = None, *more: Any) -> Tensor:
+    def _tensor(
+        self,
+        storage: Storage,
+        offset: int,
+        shape: Any,
+        steps: Any,
+        requires_grad: bool = False,
+        _: Any = None,
+        *more: Any,
+    ) -> Tensor:
         dtype = more[0]._held if more and isinstance(more[0], dtypes.dtype) else storage.dtype
         marks = more[-1] if more and isinstance(more[-1], dict) else {}
         shape, steps, count = tuple(shape), tuple(steps), storage.nbytes // dtype.itemsize
         last = offset + sum((size - 1) * step for size, step in zip(shape, steps, strict=True))
-        if min(offset, *shape, *steps, 0) < 0 or (0 not in shape and last >= count) or math.prod(shape) > count + _MOST_REPEATS:
+        if (
+            min(offset, *shape, *steps, 0) < 0
+            or (0 not in shape and last >= count)
+            or math.prod(shape) > count + _MOST_REPEATS
+        ):
             raise EOFError(f"a tensor of shape {shape} does not fit its {count:,} elements")
         if (root := storage.root) is None:
             flat = np.frombuffer(self._content(storage), dtype)
             inner_first = sorted(range(len(shape)), key=steps.__getitem__)
-            is_whole = math.prod(shape) == count and strides.agree(shape, steps, strides.packed(shape, inner_first))
+            is_whole = math.prod(shape) == count and strides.agree(
+                shape, steps, strides.packed(shape, inner_first)
+            )
             held = from_host(np.array(region(flat, shape, steps), order="C") if is_whole else flat)
             layout = steps if is_whole and not strides.agree(shape, steps, None) else None
             root = storage.root = wrap(held, None, layout).to(self._device(storage.location))
@@ -147,7 +173,13 @@ class Unpickler(pickle._Unpickler):
         wanted = self._map_location
         if callable(wanted):
             return getattr(wanted(wrap(vb.zeros(0)), location), "device", location)
-        return wanted.get(location, location) if isinstance(wanted, dict) else location if wanted is None else wanted
+        return (
+            wanted.get(location, location)
+            if isinstance(wanted, dict)
+            else location
+            if wanted is None
+            else wanted
+        )
 
 
 def _ours(module: str, name: str) -> Any:

@@ -13,5 +13,7 @@ def is_available() -> bool:
 
 
 is_initialized = is_available
-init_process_group = destroy_process_group = get_rank = get_world_size = refusing("torch.distributed", SEVERAL_DEVICES)
+init_process_group = destroy_process_group = get_rank = get_world_size = refusing(
+    "torch.distributed", SEVERAL_DEVICES
+)
 all_reduce = all_gather = barrier = broadcast = init_process_group

@@ -7,7 +7,9 @@ from ._core.missing import missing_in, refusing
 if not TYPE_CHECKING:
     __getattr__ = missing_in(__name__)
 
-script = trace = load = save = refusing("TorchScript", "Leave the call out: plain code is compiled as it repeats.")
+script = trace = load = save = refusing(
+    "TorchScript", "Leave the call out: plain code is compiled as it repeats."
+)
 
 
 def is_scripting() -> bool:

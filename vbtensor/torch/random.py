@@ -5,7 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..ops.random import random_state_kept
-from ._ops.random import get_rng_state as get_rng_state, initial_seed as initial_seed, manual_seed as manual_seed, seed as seed, set_rng_state as set_rng_state
+from ._ops.random import (
+    get_rng_state as get_rng_state,
+    initial_seed as initial_seed,
+    manual_seed as manual_seed,
+    seed as seed,
+    set_rng_state as set_rng_state,
+)
 
 
 @contextlib.contextmanager

@@ -60,7 +60,13 @@ def _require_pickle(pickle_module: Any) -> None:
         raise unsupported("a pickle_module other than pickle")
 
 
-def save(obj: Any, f: File, pickle_module: Any = pickle, pickle_protocol: int = 2, _use_new_zipfile_serialization: bool = True) -> None:
+def save(
+    obj: Any,
+    f: File,
+    pickle_module: Any = pickle,
+    pickle_protocol: int = 2,
+    _use_new_zipfile_serialization: bool = True,
+) -> None:
     """A file at that path is replaced only once the new one is whole."""
     _require_pickle(pickle_module)
     pickler = Pickler(data := io.BytesIO(), pickle_protocol, is_zip=_use_new_zipfile_serialization)
@@ -80,21 +86,35 @@ def _write_zip(file: IO[bytes], data: bytes, pickler: Pickler) -> None:
 
 
 def _write_older(file: IO[bytes], data: bytes, pickler: Pickler) -> None:
-    machine = {"protocol_version": _PROTOCOL, "little_endian": True, "type_sizes": {"short": 2, "int": 4, "long": 4}}
-    file.writelines([*(pickle.dumps(x, 2) for x in (_MAGIC, _PROTOCOL, machine)), data, pickle.dumps(pickler.keys(), 2)])
+    machine = {
+        "protocol_version": _PROTOCOL,
+        "little_endian": True,
+        "type_sizes": {"short": 2, "int": 4, "long": 4},
+    }
+    file.writelines(
+        [*(pickle.dumps(x, 2) for x in (_MAGIC, _PROTOCOL, machine)), data, pickle.dumps(pickler.keys(), 2)]
+    )
     for _, values in pickler.contents():
         file.writelines([struct.pack("<q", values.size), values.view(np.uint8).data])
 
 
 def load(
-    f: File, map_location: Any = None, pickle_module: Any = None, *, weights_only: bool | None = None, mmap: bool | None = None, **pickle_load_args: Any
+    f: File,
+    map_location: Any = None,
+    pickle_module: Any = None,
+    *,
+    weights_only: bool | None = None,
+    mmap: bool | None = None,
+    **pickle_load_args: Any,
 ) -> Any:
     """Unless `weights_only` is False, a file may hold only tensors and plain data, and no code in it runs."""
     _require_pickle(pickle_module)
 
     def unpickle(data: bytes, read: Callable[[Storage], bytes]) -> Any:
         safe = None if weights_only is not None and not weights_only else _safe
-        return Unpickler(io.BytesIO(data), read, map_location, safe, **{"encoding": "utf-8"} | pickle_load_args).load()
+        return Unpickler(
+            io.BytesIO(data), read, map_location, safe, **{"encoding": "utf-8"} | pickle_load_args
+        ).load()
 
     with open(f, "rb") if isinstance(f, str | os.PathLike) else contextlib.nullcontext(f) as file:
         start, name = file.tell(), getattr(file, "name", "the file")
@@ -103,7 +123,9 @@ def load(
         try:
             return (_read_zip if opening == b"PK\x03\x04" else _read_older)(file, unpickle)
         except (zipfile.BadZipFile, zlib.error, EOFError, struct.error) as error:
-            raise RuntimeError(f"torch.load: {name} is cut off, damaged or not from torch.save ({error}).") from None
+            raise RuntimeError(
+                f"torch.load: {name} is cut off, damaged or not from torch.save ({error})."
+            ) from None
 
 
 def _read_zip(file: IO[bytes], unpickle: Callable[..., Any]) -> Any:
@@ -119,7 +141,10 @@ def _read_zip(file: IO[bytes], unpickle: Callable[..., Any]) -> Any:
 
         if "byteorder" in entries and read("byteorder", range(9)) != b"little":
             raise unsupported("loading a file from a big-endian machine")
-        return unpickle(read("data.pkl", range(_MOST_PICKLE_BYTES)), lambda x: read(f"data/{x.key}", range(x.nbytes, x.nbytes + 1)))
+        return unpickle(
+            read("data.pkl", range(_MOST_PICKLE_BYTES)),
+            lambda x: read(f"data/{x.key}", range(x.nbytes, x.nbytes + 1)),
+        )
 
 
 def _next_pickle(file: IO[bytes]) -> bytes:
@@ -139,7 +164,9 @@ def _read_older(file: IO[bytes], unpickle: Callable[..., Any]) -> Any:
     def plain() -> Any:
         return Unpickler(io.BytesIO(_next_pickle(file)), bytes, None, {}).load()  # type: ignore[arg-type]
 
-    if _next_pickle(file) not in [pickle.dumps(_MAGIC, protocol) for protocol in range(pickle.HIGHEST_PROTOCOL + 1)]:
+    if _next_pickle(file) not in [
+        pickle.dumps(_MAGIC, protocol) for protocol in range(pickle.HIGHEST_PROTOCOL + 1)
+    ]:
         raise EOFError("it starts like neither of PyTorch's formats")
     _, _, data, keys = plain(), plain(), _next_pickle(file), plain()
     sizes, places, place = sizes_of_storages(data), {}, file.tell()

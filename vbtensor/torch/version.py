@@ -9,7 +9,9 @@ from typing import Any
 
 
 def _numbers(version: Any) -> tuple[int, ...]:
-    found = tuple(version) if isinstance(version, tuple) else tuple(map(int, re.findall(r"\d+", str(version))))
+    found = (
+        tuple(version) if isinstance(version, tuple) else tuple(map(int, re.findall(r"\d+", str(version))))
+    )
     return (*found, 0, 0)[:3]
 
 

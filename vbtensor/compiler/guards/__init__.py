@@ -3,6 +3,7 @@
 Modules and optimizers report their own attribute reads and writes here. `Watch` finds the rest.
 """
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import FrameType
@@ -77,6 +78,8 @@ class Guards(Watch):
         """Operators, descriptors and decorators lead to code that no name in the bytecode does."""
         code, home, caller = frame.f_code, frame.f_globals.get("__name__", ""), frame.f_back
         if code in self.read_code or context.guards is not self or caller is None:
+            return
+        if any(getattr(callback, "__code__", None) is code for callback in gc.callbacks):
             return
         above = caller.f_globals.get("__name__", "")
         # What we or JAX were given has been read. Anything else that they call only observes them.

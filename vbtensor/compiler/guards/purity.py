@@ -30,7 +30,12 @@ _PACKAGES = _words(
     enum fractions functools _functools heapq _heapq itertools jax jaxlib math ml_dtypes numbers numpy
     operator _operator optax re statistics string types typing vbtensor"""
 )
-_BUT_NOT = "numpy.random", "vbtensor.training.datasets", "vbtensor.torch.utils.data", "vbtensor.torch.vision.datasets"
+_BUT_NOT = (
+    "numpy.random",
+    "vbtensor.training.datasets",
+    "vbtensor.torch.utils.data",
+    "vbtensor.torch.vision.datasets",
+)
 _MIXED = _words("builtins numpy vbtensor.training")  # used whole, they may give one of the names below
 _NOR = _words(
     """__import__ breakpoint eval exec globals input open print id hash vars

@@ -220,9 +220,7 @@ def overwrite(x: Any, result: Any, may_overlap: bool = False) -> Tensor:
     if result._t.dtype != held.dtype and category(result._t.dtype) > category(held.dtype):
         raise RuntimeError(f"A result of {result.dtype} cannot be written in place to {SHOWN[held.dtype]}.")
     if x._strides and not may_overlap and strides.overlaps(x.shape, x._strides):
-        raise RuntimeError(
-            "More than one element of the tensor that is written to is one place. clone() it first."
-        )
+        raise unsupported("a write to a tensor with several elements in one place", "clone() it first.")
     new = converted(result._in(x._order), held.dtype)
     if context.grad and not new.requires_grad and x.requires_grad:
         new = vb.where(True, new, x._held())  # what it held before gets a gradient of zeros, and not None
@@ -232,13 +230,11 @@ def overwrite(x: Any, result: Any, may_overlap: bool = False) -> Tensor:
     return x  # type: ignore[no-any-return]
 
 
-def in_place(
-    function: Callable[Concatenate[Tensor, P], Any], may_overlap: bool = False
-) -> Callable[Concatenate[Tensor, P], Tensor]:
+def in_place(function: Callable[Concatenate[Tensor, P], Any]) -> Callable[Concatenate[Tensor, P], Tensor]:
     """`add_` from `add`."""
 
     def method(input: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
-        return overwrite(input, function(input, *args, **kwargs), may_overlap)
+        return overwrite(input, function(input, *args, **kwargs))
 
     method.__name__ = method.__qualname__ = f"{function.__name__}_"
     return method

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
     from ...core.tape import Edge
 
 _MOST = 2**14
-_IGNORE_VALUES = {"add", "subtract", "embedding", "concat", "stack", "sum", "mean", "astype", "masked_fill"}
+_IGNORE_VALUES = {
+    "add", "astype", "broadcast_to", "concat", "diagonal", "embedding", "getitem", "masked_fill", "mean", "part",
+    "reshape", "setitem", "split", "stack", "subtract", "sum", "take", "take_along_axis",
+}  # fmt: skip
 _KEEP_RESULT = {"bare_softmax", "sigmoid", "tanh", "exp", "relu", "sqrt", "rsqrt", "reciprocal"}
 _times: dict[tuple[int, int], int] = {}
 

@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 _with_views: weakref.WeakValueDictionary[int, State] = weakref.WeakValueDictionary()
 
 
+# Those with hooks to call once a backward pass has added to their `grad`, by the id of what they hold.
+watched: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
 def grad_of(x: State) -> Tensor | None:
     held = x._t.grad
     if held is None:
@@ -117,9 +121,14 @@ def backward(
     for x in views:
         run_python_each_time("the gradient of a tensor is a view")
         x._gradient[0]._write(x._gradient[1]._in(x._order)._share())
-    backward_from(roots, only, create_graph if retain_graph is None else retain_graph, create_graph)
+    if watched:
+        run_python_each_time("a tensor has a hook for after its gradient is accumulated")
+    reached = backward_from(roots, only, create_graph if retain_graph is None else retain_graph, create_graph)
     for x in views:
         Mode(grad=False)(overwrite)(x._gradient[1], wrap(snapshot(x._gradient[0]), x._order))
+    for leaf in [watched[id(held)] for held in reached if id(held) in watched] if watched else ():
+        for hook in list(leaf._post_accumulate_grad_hooks.values()):
+            Mode(grad=create_graph)(hook)(leaf)
 
 
 def grad(

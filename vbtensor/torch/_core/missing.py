@@ -18,6 +18,8 @@ class MissingModule(NotImplementedError, ModuleNotFoundError):
 
 
 def unsupported(what: str, advice: str = "") -> NotImplementedError:
+    if not advice and ("sparse" in what or "coalesce" in what):
+        advice = "There are no sparse layouts: use dense tensors, index_add, or vb.SparseCsr."
     return NotImplementedError(f"vbtensor.torch does not implement {what}. {advice}".rstrip())
 
 

@@ -10,6 +10,7 @@ import jax
 import vbtensor as vb
 
 from ...core.context import Mode, context
+from ...core.dtypes import INEXACT
 from ...core.tracing import users_line
 from ...core.variable import Facade
 from ...ops import inplace
@@ -55,6 +56,7 @@ class State(Facade):
     _gradient: Any  # the last `grad` that was asked for or set
     _plain: ClassVar[type[Tensor]]
     _is_cut_off: bool = False  # a view that is an argument of a compiled function
+    _was_moved: bool = False  # given other data while it had a history and shared memory
 
     def _start(self, held: vb.Tensor, order: Order = None, strides: Shape | None = None) -> None:
         shape = held._value.shape
@@ -133,6 +135,10 @@ class State(Facade):
         held, link = self._t, self._link
         if self._is_cut_off:
             raise unsupported("a write to a view that is an argument of a compiled function")
+        if context.grad and (self._was_moved or (link and link.base is not None and link.base._was_moved)):
+            raise unsupported(
+                "the gradient of a write to a view, after that or its base was given other .data"
+            )
         if link is None:
             if self._claim is None and new._edge and _is_private(held):
                 self._t = new  # unlike a write, this leaves its op free to be fused with the next
@@ -174,6 +180,10 @@ class State(Facade):
         values, place = _UNRECORDED(other._in)(order)._share(), other._place()
         if self._claim is not None and place.memory is self._claim.memory and place.path is None:
             return
+        if not held.is_leaf and (values.shape, values.dtype) != (held.shape, held.dtype):
+            raise unsupported("giving a tensor that has a history .data of another shape or dtype")
+        if not held.is_leaf and (self._claim or self._link):
+            self._was_moved = True
         if self._claim is not None:
             held._handle()
             self._claim.memory.leave()
@@ -276,6 +286,8 @@ def view_of(
     seen = place.seen if place.memory.held is not parent._t else place.memory.version()
     view._link = Link(place.memory, Step(place.path, take, put), base, seen, place.unchecked)
     view._offset = parent._offset if offset is None else offset
+    if base is None and held.dtype in INEXACT and parent._t.requires_grad:
+        held._requires_grad = True  # as in PyTorch, though no gradient passes on
     if parent._is_cut_off:
         view._is_cut_off = True
     return view

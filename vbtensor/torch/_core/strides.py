@@ -73,13 +73,14 @@ def agree(shape: Shape, first: Shape | None, second: Shape | None) -> bool:
     return all(size == 1 or a == b for size, a, b in pairs)
 
 
-def overlaps(shape: Shape, strides: Shape | None) -> bool:
-    """Whether an axis repeats one element, as after `expand`."""
-    return (
-        strides is not None
-        and 0 not in shape
-        and any(n > 1 and not s for n, s in zip(shape, strides, strict=True))
-    )
+def overlaps(shape: Shape, strides: Shape) -> bool:
+    """Whether two elements may be in one place, as after `expand` or `unfold`."""
+    reach = 0
+    for stride, size in sorted(zip(strides, shape, strict=True)):
+        if size > 1 and stride <= reach:
+            return 0 not in shape
+        reach += stride * max(size - 1, 0)
+    return False
 
 
 def after_view(shape: Shape, strides: Shape, new: Shape) -> Shape | None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import vbtensor as vb
 
-from ...core.context import context
+from ...core.context import Mode, context
 from .._core import dtypes, strides
 from .._core.calls import (
     Operand,
@@ -143,7 +143,7 @@ def _reshaping(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
             raise unsupported("changing in place the shape of a tensor that has views and a gradient")
         before = wrap(input._t, input._order, input._strides)
         before._link, before._offset = input._link, input._offset
-        after = view(before, *args, **kwargs)
+        after = Mode(grad=True)(view)(before, *args, **kwargs)
         input._start(after._t, after._order, after._strides)
         input._link, input._offset = after._link, after._offset
         return input

@@ -204,7 +204,7 @@ def _set(input: Tensor, index: Any, value: Operand) -> None:
     basic, picks = _parse(input, index)
     if picks is not None:
         x = _trimmed(input, basic)
-        overwrite(x, wrap(_put(x._native(), picks, _value(x, value))), may_overlap=True)
+        overwrite(x, wrap(_put(x._native(), picks, _value(x, value))))
         return
     x, part = _basic(input, basic), _value(input, value)
     if part.shape != x.shape:

@@ -111,7 +111,10 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     same_dtype("tensordot", a, b)
     dims = dims.tolist() if hasattr(dims, "tolist") else dims
     for i, j in zip(*((range(-dims, 0), range(dims)) if isinstance(dims, int) else dims), strict=False):
-        a, b = a.sum(i, True) if b.shape[j] == 1 else a, b.sum(j, True) if a.shape[i] == 1 else b  # 1 broadcasts
+        a, b = (
+            a.sum(i, True) if b.shape[j] == 1 else a,
+            b.sum(j, True) if a.shape[i] == 1 else b,
+        )  # 1 broadcasts
     return lifted(vb.tensordot, a, b, dims)  # type: ignore[no-any-return]
 
 

@@ -207,7 +207,9 @@ def _vector_norm(
 ) -> Tensor:
     def of_held(held: vb.Tensor, axes: Any, keepdims: bool) -> vb.Tensor:
         found = vb.linalg.vector_norm(held, axis=axes, keepdims=keepdims, ord=ord)
-        return found if ord != 0 else vb.where(True, found, held.real.sum(axes, keepdims))  # its gradient is 0
+        return (
+            found if ord != 0 else vb.where(True, found, held.real.sum(axes, keepdims))
+        )  # its gradient is 0
 
     return _reduce(of_held, x, dim, keepdim, _inexact("norm", x, dtype))
 

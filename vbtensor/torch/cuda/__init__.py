@@ -15,8 +15,14 @@ from .._tensor import tensor_type
 if not TYPE_CHECKING:
     __getattr__ = missing_in(__name__)
 
-FloatTensor, DoubleTensor = tensor_type("Float", dtypes.float32, "cuda"), tensor_type("Double", dtypes.float64, "cuda")
-HalfTensor, LongTensor = tensor_type("Half", dtypes.float16, "cuda"), tensor_type("Long", dtypes.int64, "cuda")
+FloatTensor, DoubleTensor = (
+    tensor_type("Float", dtypes.float32, "cuda"),
+    tensor_type("Double", dtypes.float64, "cuda"),
+)
+HalfTensor, LongTensor = (
+    tensor_type("Half", dtypes.float16, "cuda"),
+    tensor_type("Long", dtypes.int64, "cuda"),
+)
 ByteTensor, BoolTensor = tensor_type("Byte", dtypes.uint8, "cuda"), tensor_type("Bool", dtypes.bool_, "cuda")
 IntTensor = tensor_type("Int", dtypes.int32, "cuda")
 

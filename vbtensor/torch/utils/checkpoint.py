@@ -13,17 +13,17 @@ import vbtensor as vb
 from ...core import backward, tape
 from ...core.context import Mode, context
 from ...core.dispatch import apply
-from ...core.tape import Edge, Node
+from ...core.tape import Node
 from ...ops import random
 from .._core.missing import require_default
 from .._core.state import State, wrap
 from ..autograd.function import attached, scripted
 
 
-def _since(mark: int, outputs: Sequence[vb.Tensor]) -> tuple[list[Node], dict[Any, Edge]]:
+def _since(mark: int, outputs: Sequence[vb.Tensor]) -> tuple[list[Node], dict[Any, Any]]:
     """The nodes behind the outputs that were made after `mark`, oldest first, and the edges that leave them."""
     nodes: dict[int, Node] = {}
-    leaving: dict[Any, Edge] = {}
+    leaving: dict[Any, Any] = {}
     stack = list(map(backward.edge_of, outputs))
     while stack:
         edge = stack.pop()

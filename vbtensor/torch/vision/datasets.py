@@ -27,7 +27,13 @@ IMG_EXTENSIONS = ".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff
 class VisionDataset(Dataset[Any]):
     classes: Sequence[str]
 
-    def __init__(self, root: Root | None = None, transforms: Any = None, transform: Transform = None, target_transform: Transform = None) -> None:
+    def __init__(
+        self,
+        root: Root | None = None,
+        transforms: Any = None,
+        transform: Transform = None,
+        target_transform: Transform = None,
+    ) -> None:
         self.root: Any = os.path.expanduser(root) if isinstance(root, str) else root
         self.transforms, self.transform, self.target_transform = transforms, transform, target_transform
 
@@ -51,7 +57,14 @@ class _InMemory(VisionDataset):
     data: Any
     targets: Any
 
-    def __init__(self, root: Root, train: bool = True, transform: Transform = None, target_transform: Transform = None, download: bool = False) -> None:
+    def __init__(
+        self,
+        root: Root,
+        train: bool = True,
+        transform: Transform = None,
+        target_transform: Transform = None,
+        download: bool = False,
+    ) -> None:
         super().__init__(root, None, transform, target_transform)
         self.train = train
         try:
@@ -67,11 +80,16 @@ class _InMemory(VisionDataset):
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         image = self.data[index]
-        return self._sample(Image.fromarray(image if isinstance(image, np.ndarray) else image._native().numpy()), int(self.targets[index]))
+        return self._sample(
+            Image.fromarray(image if isinstance(image, np.ndarray) else image._native().numpy()),
+            int(self.targets[index]),
+        )
 
 
 class MNIST(_InMemory):
-    classes = [f"{i} - {name}" for i, name in enumerate("zero one two three four five six seven eight nine".split())]  # noqa: RUF012, SIM905
+    classes = [
+        f"{i} - {name}" for i, name in enumerate(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
+    ]
     _source = mnist_like.MNIST
 
     @property
@@ -129,9 +147,16 @@ class DatasetFolder(VisionDataset):
         self.samples: list[tuple[str, int]] = []
         for name, label in sorted(self.class_to_idx.items()):
             folders = sorted(os.walk(os.path.join(self.root, name), followlinks=True))
-            paths = list(filter(is_valid, (os.path.join(folder, file) for folder, _, files in folders for file in sorted(files))))
+            paths = list(
+                filter(
+                    is_valid,
+                    (os.path.join(folder, file) for folder, _, files in folders for file in sorted(files)),
+                )
+            )
             if not paths and not allow_empty:
-                raise FileNotFoundError(f"Found no valid file for the class {name!r} in {self.root}. The extensions are {extensions}.")
+                raise FileNotFoundError(
+                    f"Found no valid file for the class {name!r} in {self.root}. The extensions are {extensions}."
+                )
             self.samples += [(path, label) for path in paths]
         self.targets = [label for _, label in self.samples]
 
@@ -158,7 +183,15 @@ class ImageFolder(DatasetFolder):
         is_valid_file: Callable[[str], bool] | None = None,
         allow_empty: bool = False,
     ) -> None:
-        super().__init__(root, loader, None if is_valid_file else IMG_EXTENSIONS, transform, target_transform, is_valid_file, allow_empty)
+        super().__init__(
+            root,
+            loader,
+            None if is_valid_file else IMG_EXTENSIONS,
+            transform,
+            target_transform,
+            is_valid_file,
+            allow_empty,
+        )
         self.imgs = self.samples
 
 
@@ -173,7 +206,12 @@ class FakeData(VisionDataset):
         random_offset: int = 0,
     ) -> None:
         super().__init__(None, None, transform, target_transform)
-        self.size, self.image_size, self.num_classes, self.random_offset = size, image_size, num_classes, random_offset
+        self.size, self.image_size, self.num_classes, self.random_offset = (
+            size,
+            image_size,
+            num_classes,
+            random_offset,
+        )
 
     def __len__(self) -> int:
         return self.size

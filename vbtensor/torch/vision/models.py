@@ -34,11 +34,21 @@ class _Block(nn.Module):
     ) -> None:
         super().__init__()
         width = int(planes * base_width / 64) * groups
-        wide = {"kernel_size": 3, "stride": stride, "padding": dilation, "dilation": dilation, "groups": groups}
+        wide = {
+            "kernel_size": 3,
+            "stride": stride,
+            "padding": dilation,
+            "dilation": dilation,
+            "groups": groups,
+        }
         if self.expansion == 1:
             convs = [(inplanes, planes, wide), (planes, planes, wide | {"stride": 1})]
         else:
-            convs = [(inplanes, width, {"kernel_size": 1}), (width, width, wide), (width, planes * self.expansion, {"kernel_size": 1})]
+            convs = [
+                (inplanes, width, {"kernel_size": 1}),
+                (width, width, wide),
+                (width, planes * self.expansion, {"kernel_size": 1}),
+            ]
         for i, (inputs, outputs, settings) in enumerate(convs, 1):
             self.add_module(f"conv{i}", nn.Conv2d(inputs, outputs, bias=False, **settings))  # type: ignore[arg-type]
             self.add_module(f"bn{i}", (norm_layer or nn.BatchNorm2d)(outputs))
@@ -77,14 +87,21 @@ class ResNet(nn.Module):
         norm, self.inplanes, dilation = norm_layer or nn.BatchNorm2d, 64, 1
         self.conv1, self.bn1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False), norm(64)
         self.relu, self.maxpool = nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)
-        for stage, (depth, dilates) in enumerate(zip(layers, [False, *(replace_stride_with_dilation or [False] * 3)], strict=True)):
+        for stage, (depth, dilates) in enumerate(
+            zip(layers, [False, *(replace_stride_with_dilation or [False] * 3)], strict=True)
+        ):
             planes, stride, inputs = 64 << stage, 1 + (stage > 0 and not dilates), self.inplanes
             self.inplanes, shortcut = planes * block.expansion, None
             if stride > 1 or inputs != self.inplanes:
-                shortcut = nn.Sequential(nn.Conv2d(inputs, self.inplanes, 1, stride, bias=False), norm(self.inplanes))
+                shortcut = nn.Sequential(
+                    nn.Conv2d(inputs, self.inplanes, 1, stride, bias=False), norm(self.inplanes)
+                )
             blocks = [block(inputs, planes, stride, shortcut, groups, width_per_group, dilation, norm)]
             dilation <<= dilates
-            blocks += [block(self.inplanes, planes, 1, None, groups, width_per_group, dilation, norm) for _ in range(1, depth)]
+            blocks += [
+                block(self.inplanes, planes, 1, None, groups, width_per_group, dilation, norm)
+                for _ in range(1, depth)
+            ]
             self.add_module(f"layer{stage + 1}", nn.Sequential(*blocks))
         self.avgpool, self.fc = nn.AdaptiveAvgPool2d((1, 1)), nn.Linear(self.inplanes, num_classes)
         for module in self.modules():
@@ -114,11 +131,19 @@ class _Weights(enum.Enum):
 
 
 def _family(depth: int, block: type[_Block], layers: Sequence[int]) -> tuple[Callable[..., ResNet], Any]:
-    versions = {f"IMAGENET1K_V{i}": f"timm/resnet{depth}.{tag}_in1k" for i, tag in enumerate(["tv", "tv2"][: 1 + (depth >= 50)], 1)}
+    versions = {
+        f"IMAGENET1K_V{i}": f"timm/resnet{depth}.{tag}_in1k"
+        for i, tag in enumerate(["tv", "tv2"][: 1 + (depth >= 50)], 1)
+    }
     known: Any = _Weights(f"ResNet{depth}_Weights", versions | {"DEFAULT": [*versions.values()][-1]})  # type: ignore[call-arg]
 
-    def resnet(pretrained: bool = False, *, weights: Any = None, progress: bool = True, **kwargs: Any) -> ResNet:
-        model, weights = ResNet(block, layers, **kwargs), "IMAGENET1K_V1" if pretrained or weights is True else weights
+    def resnet(
+        pretrained: bool = False, *, weights: Any = None, progress: bool = True, **kwargs: Any
+    ) -> ResNet:
+        model, weights = (
+            ResNet(block, layers, **kwargs),
+            "IMAGENET1K_V1" if pretrained or weights is True else weights,
+        )
         if weights:
             source = (known[weights.rpartition(".")[2]] if isinstance(weights, str) else weights).value
             state = read_safetensors(pretrained_file(source, "model.safetensors"))

@@ -33,7 +33,11 @@ def make_grid(
     x = x.repeat(1, 3, 1, 1) if x.shape[1] == 1 else x
     if normalize:
         dims = (1, 2, 3) if scale_each else None
-        low, high = views.atleast_1d(*map(x.new_tensor, value_range)) if value_range else (x.amin(dims, True), x.amax(dims, True))
+        low, high = (
+            views.atleast_1d(*map(x.new_tensor, value_range))
+            if value_range
+            else (x.amin(dims, True), x.amax(dims, True))
+        )
         x = (x.clamp(low, high) - low) / (high - low).clamp(1e-5)
     if len(x) == 1:
         return x[0]

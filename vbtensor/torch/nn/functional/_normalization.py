@@ -64,6 +64,8 @@ def batch_norm(
     if not input.numel():
         return input.clone()
     _require_channels("batch_norm", input, running_mean, running_var, weight, bias)
+    if not 0 <= (momentum or 0) <= 1:
+        raise unsupported("a momentum outside 0 to 1")
     running = [running_mean, running_var]
     if training and math.prod(input.shape[2:]) * len(input) == 1:
         raise ValueError(
@@ -75,7 +77,9 @@ def batch_norm(
         vb.ones(input.shape[1], dtype=input._t.dtype) if x is None else snapshot(x._held()) for x in running
     ]
     order = channels_last(input.ndim)
-    y = vb.batch_norm(input._in(order), *copies, native(weight), native(bias), training, momentum or 0.0, _checked(eps))  # type: ignore[call-arg, arg-type]
+    y = vb.batch_norm(
+        input._in(order), *copies, native(weight), native(bias), training, momentum or 0.0, _checked(eps)
+    )  # type: ignore[call-arg, arg-type]
     with vb.no_grad():
         for x, new in zip(running, copies, strict=True):
             if training and x is not None:

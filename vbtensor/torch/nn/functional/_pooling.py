@@ -10,6 +10,8 @@ import numpy as np
 
 import vbtensor as vb
 
+from ....core.dispatch import apply
+from ....kernels.pool.plain import largest
 from ..._core.calls import public
 from ..._core.host import Array
 from ..._core.state import wrap
@@ -33,12 +35,10 @@ def _largest(x: Tensor, taps: Sequence[Array]) -> tuple[Tensor, Tensor]:
         shape = [1] * (2 * rank)
         shape[axis], shape[rank + axis] = cells.shape
         places = places * x.shape[axis - rank] + cells.reshape(shape)
-    sides, planes = places.shape[:rank], x._native().flatten(-rank)
-    places = places.reshape(math.prod(sides), -1)
-    winners = vb.take(planes.detach(), places, -1).argmax(-1)
-    chosen = vb.take(places, winners + np.arange(len(places)) * places.shape[1])
-    values = vb.take_along_axis(planes, chosen, -1)
-    return wrap(values.reshape(*x.shape[:-rank], *sides)), wrap(chosen.reshape(*x.shape[:-rank], *sides))
+    sides = *x.shape[:-rank], *places.shape[:rank]
+    windows = places.reshape(math.prod(places.shape[:rank]), -1)
+    values, chosen = apply(largest, x._native().flatten(-rank), windows)
+    return wrap(values.reshape(sides)), wrap(chosen.reshape(sides))
 
 
 def _taps(side: int, size: int, stride: int, padding: int, dilation: int, ceil_mode: bool) -> Array:

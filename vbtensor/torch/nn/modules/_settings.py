@@ -15,17 +15,17 @@ _BUFFERS = "weight", "pos_weight"
 class Settings(Module):
     """The annotations of a class that names a `function` are its arguments, attributes and keywords for that."""
 
-    _function: ClassVar[Callable[..., Any]]
-    _signature: ClassVar[inspect.Signature] = inspect.Signature()
+    _functional: ClassVar[Callable[..., Any]]
+    _settings_signature: ClassVar[inspect.Signature] = inspect.Signature()
 
     def __init_subclass__(cls, function: Callable[..., Any] | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if function is None:
             return
-        cls._function = staticmethod(function)
+        cls._functional = staticmethod(function)
         if names := inspect.get_annotations(cls):
             kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
-            cls._signature = inspect.Signature(
+            cls._settings_signature = inspect.Signature(
                 [inspect.Parameter(n, kind, default=vars(cls).get(n, empty)) for n in names]
             )
             for name in names.keys() & vars(cls).keys():
@@ -33,7 +33,7 @@ class Settings(Module):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
-        given = self._signature.bind(*args, **kwargs)
+        given = self._settings_signature.bind(*args, **kwargs)
         given.apply_defaults()
         for name, value in self._settled(given.arguments).items():
             (self.register_buffer if name in _BUFFERS else self.__setattr__)(name, value)
@@ -41,20 +41,20 @@ class Settings(Module):
     def _settled(self, settings: dict[str, Any]) -> dict[str, Any]:
         return settings
 
-    def _keywords(self) -> dict[str, Any]:
+    def _settings_now(self) -> dict[str, Any]:
         return {
             name: getattr(self, name)
-            for name in self._signature.parameters
+            for name in self._settings_signature.parameters
             if name not in ("size_average", "reduce")
         }
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self._function(*args, **kwargs, **self._keywords())
+        return self._functional(*args, **kwargs, **self._settings_now())
 
     def extra_repr(self) -> str:
         shown = {
             name: x
-            for name, x in self._keywords().items()
+            for name, x in self._settings_now().items()
             if name not in _BUFFERS and (x or name != "inplace")
         }
         return ", ".join(f"{name}={value!r}" for name, value in shown.items() if name != "training")

@@ -33,7 +33,7 @@ class Affine(Module):
 
 class _NormBase(Affine):
     _version = 2
-    _ranks: ClassVar[tuple[int, ...]] = (2, 3, 4, 5)
+    _input_ranks: ClassVar[tuple[int, ...]] = (2, 3, 4, 5)
 
     def __init__(
         self,
@@ -69,9 +69,9 @@ class _NormBase(Affine):
         super().reset_parameters()
 
     def _check_input_dim(self, input: Tensor) -> None:
-        if input.ndim not in self._ranks:
+        if input.ndim not in self._input_ranks:
             raise ValueError(
-                f"expected {' or '.join(f'{rank}D' for rank in self._ranks)} input (got {input.ndim}D input)"
+                f"expected {' or '.join(f'{rank}D' for rank in self._input_ranks)} input (got {input.ndim}D input)"
             )
 
     def _load_from_state_dict(
@@ -100,15 +100,15 @@ class _BatchNorm(_NormBase):
 
 
 class BatchNorm1d(_BatchNorm):
-    _ranks = 2, 3
+    _input_ranks = 2, 3
 
 
 class BatchNorm2d(_BatchNorm):
-    _ranks = (4,)
+    _input_ranks = (4,)
 
 
 class BatchNorm3d(_BatchNorm):
-    _ranks = (5,)
+    _input_ranks = (5,)
 
 
 class SyncBatchNorm(_BatchNorm):

@@ -15,39 +15,39 @@ __all__ = [
 
 
 class _Holder(Module):
-    def _home(self) -> dict[str, Any]:
+    def _member_dict(self) -> dict[str, Any]:
         return self._modules
 
-    def _put(self, name: str, member: Any) -> None:
+    def _put_member(self, name: str, member: Any) -> None:
         self.add_module(name, member)
 
     def __len__(self) -> int:
-        return len(self._home())
+        return len(self._member_dict())
 
 
 class _Listed(_Holder):
     """Its members are named 0, 1, 2..."""
 
-    def _name(self, index: int) -> str:
+    def _key_at(self, index: int) -> str:
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"index {index} is out of range")
-        return list(self._home())[index]
+        return list(self._member_dict())[index]
 
     def _refill(self, members: Iterable[Any]) -> Self:
         members = list(members)
-        self._home().clear()
+        self._member_dict().clear()
         return self.extend(members)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._home().values())
+        return iter(self._member_dict().values())
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return type(self)(list(self)[index])  # type: ignore[call-arg]
-        return self._home()[self._name(index)]
+        return self._member_dict()[self._key_at(index)]
 
     def __setitem__(self, index: int, member: Any) -> None:
-        self._put(self._name(index), member)
+        self._put_member(self._key_at(index), member)
 
     def __delitem__(self, index: int | slice) -> None:
         members = list(self)
@@ -58,7 +58,7 @@ class _Listed(_Holder):
         return self.extend(members)
 
     def append(self, member: Any) -> Self:
-        self._put(str(len(self)), member)
+        self._put_member(str(len(self)), member)
         return self
 
     def extend(self, members: Iterable[Any]) -> Self:
@@ -113,10 +113,10 @@ class ModuleList(_Listed):
 
 
 class _OfParameters(_Holder):
-    def _home(self) -> dict[str, Any]:
+    def _member_dict(self) -> dict[str, Any]:
         return self._parameters
 
-    def _put(self, name: str, member: Any) -> None:
+    def _put_member(self, name: str, member: Any) -> None:
         is_plain = isinstance(member, Tensor) and not isinstance(member, Parameter)
         self.register_parameter(name, Parameter(member) if is_plain else member)
 
@@ -129,34 +129,34 @@ class ParameterList(_OfParameters, _Listed):
 
 class _Named(_Holder):
     def __getitem__(self, key: str) -> Any:
-        return self._home()[key]
+        return self._member_dict()[key]
 
     def __setitem__(self, key: str, member: Any) -> None:
-        self._put(key, member)
+        self._put_member(key, member)
 
     def __delitem__(self, key: str) -> None:
-        del self._home()[key]
+        del self._member_dict()[key]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.keys())
 
     def __contains__(self, key: str) -> bool:
-        return key in self._home()
+        return key in self._member_dict()
 
     def keys(self) -> Any:
-        return self._home().keys()
+        return self._member_dict().keys()
 
     def values(self) -> Any:
-        return self._home().values()
+        return self._member_dict().values()
 
     def items(self) -> Any:
-        return self._home().items()
+        return self._member_dict().items()
 
     def pop(self, key: str) -> Any:
-        return self._home().pop(key)
+        return self._member_dict().pop(key)
 
     def clear(self) -> None:
-        self._home().clear()
+        self._member_dict().clear()
 
     def update(self, members: Any) -> None:
         for key, member in members.items() if isinstance(members, Mapping | _Named) else members:

@@ -20,7 +20,7 @@ __all__ = [
 
 
 class _ConvNd(Module):
-    _rank: ClassVar[int]
+    _spatial_rank: ClassVar[int]
     transposed = False
 
     def __init__(
@@ -46,12 +46,12 @@ class _ConvNd(Module):
             raise ValueError(f"{type(self).__name__} has no padding_mode {padding_mode!r}")
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         self.kernel_size, self.stride, self.dilation = (
-            each(x, self._rank) for x in (kernel_size, stride, dilation)
+            each(x, self._spatial_rank) for x in (kernel_size, stride, dilation)
         )
-        self.padding: Any = padding if isinstance(padding, str) else each(padding, self._rank)
-        self.output_padding, self.padding_mode = (0,) * self._rank, padding_mode
+        self.padding: Any = padding if isinstance(padding, str) else each(padding, self._spatial_rank)
+        self.output_padding, self.padding_mode = (0,) * self._spatial_rank, padding_mode
         rows, columns = (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
-        order = filters_order(self._rank + 2, self.transposed)
+        order = filters_order(self._spatial_rank + 2, self.transposed)
         self.weight = new_parameter([rows, columns // groups, *self.kernel_size], device, dtype, order)
         self.register_parameter("bias", new_parameter([out_channels], device, dtype) if bias else None)
         self.reset_parameters()
@@ -63,14 +63,14 @@ class _ConvNd(Module):
         padding = self.padding
         if self.padding_mode != "zeros" and padding != "valid":
             reach = (d * (k - 1) for d, k in zip(self.dilation, self.kernel_size, strict=True))
-            totals = list(reach) if padding == "same" else [2 * p for p in each(padding, self._rank)]
+            totals = list(reach) if padding == "same" else [2 * p for p in each(padding, self._spatial_rank)]
             input = F.pad(
                 input,
                 [n for total in totals[::-1] for n in (total // 2, total - total // 2)],
                 self.padding_mode,
             )
             padding = 0
-        conv = (F.conv1d, F.conv2d, F.conv3d)[self._rank - 1]
+        conv = (F.conv1d, F.conv2d, F.conv3d)[self._spatial_rank - 1]
         return conv(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -78,9 +78,9 @@ class _ConvNd(Module):
 
     def extra_repr(self) -> str:
         usual = {
-            "padding": (0,) * self._rank,
-            "dilation": (1,) * self._rank,
-            "output_padding": (0,) * self._rank,
+            "padding": (0,) * self._spatial_rank,
+            "dilation": (1,) * self._spatial_rank,
+            "output_padding": (0,) * self._spatial_rank,
             "groups": 1,
         }
         shown = [
@@ -127,10 +127,10 @@ class _ConvTransposeNd(_ConvNd):
             device,
             dtype,
         )
-        self.output_padding = each(output_padding, self._rank)
+        self.output_padding = each(output_padding, self._spatial_rank)
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
-        extra, rank = self.output_padding, self._rank
+        extra, rank = self.output_padding, self._spatial_rank
         if output_size is not None:
             axes = zip(
                 output_size[-rank:],
@@ -153,24 +153,24 @@ class _ConvTransposeNd(_ConvNd):
 
 
 class Conv1d(_ConvNd):
-    _rank = 1
+    _spatial_rank = 1
 
 
 class Conv2d(_ConvNd):
-    _rank = 2
+    _spatial_rank = 2
 
 
 class Conv3d(_ConvNd):
-    _rank = 3
+    _spatial_rank = 3
 
 
 class ConvTranspose1d(_ConvTransposeNd):
-    _rank = 1
+    _spatial_rank = 1
 
 
 class ConvTranspose2d(_ConvTransposeNd):
-    _rank = 2
+    _spatial_rank = 2
 
 
 class ConvTranspose3d(_ConvTransposeNd):
-    _rank = 3
+    _spatial_rank = 3

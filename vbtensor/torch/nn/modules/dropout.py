@@ -21,7 +21,7 @@ class _DropoutNd(Settings, function=F.dropout):
             raise ValueError(f"dropout probability has to be between 0 and 1, but got {settings['p']}")
         return settings
 
-    def _keywords(self) -> dict[str, Any]:
+    def _settings_now(self) -> dict[str, Any]:
         return {"p": self.p, "training": self.training, "inplace": self.inplace}
 
 

@@ -28,7 +28,7 @@ class _InstanceNorm(_NormBase):
 
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
-        if input.ndim == self._ranks[0]:
+        if input.ndim == self._input_ranks[0]:
             return self.forward(input[None])[0]
         state = self.running_mean, self.running_var, self.weight, self.bias
         return F.instance_norm(
@@ -37,12 +37,12 @@ class _InstanceNorm(_NormBase):
 
 
 class InstanceNorm1d(_InstanceNorm):
-    _ranks = 2, 3
+    _input_ranks = 2, 3
 
 
 class InstanceNorm2d(_InstanceNorm):
-    _ranks = 3, 4
+    _input_ranks = 3, 4
 
 
 class InstanceNorm3d(_InstanceNorm):
-    _ranks = 4, 5
+    _input_ranks = 4, 5

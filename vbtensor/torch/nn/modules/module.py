@@ -15,13 +15,24 @@ from ..._ops.casting import _destination
 from ..._tensor import Parameter, Tensor
 from ..parameter import Buffer
 from ._hooks import Hooked
+from ._served import Served
 from ._state import Saved
+
+
+class _Free:
+    """It hides a name of `vb.Module` that PyTorch leaves to the user."""
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        raise AttributeError
 
 
 class Module(Hooked, Saved):
     """The base of every layer and model. It is a `vb.Module` too."""
 
     forward: Callable[..., Any]
+
+    if not TYPE_CHECKING:
+        summary = partition = _assign = _hook = _hooks = _members = _state = _Free()
 
     def __init__(self) -> None:
         held = {"_parameters": {}, "_buffers": {}, "_modules": {}, "_non_persistent_buffers_set": set()}  # type: ignore[var-annotated]
@@ -31,7 +42,7 @@ class Module(Hooked, Saved):
         Module.__init__(self)
         vars(self).update(state)
 
-    def _homes(self) -> tuple[dict[str, Any], ...]:
+    def _member_dicts(self) -> tuple[dict[str, Any], ...]:
         return self._parameters, self._buffers, self._modules
 
     if not TYPE_CHECKING:  # to a type checker this would make every attribute name valid
@@ -41,6 +52,8 @@ class Module(Hooked, Saved):
                 for home in (self._modules, self._parameters, self._buffers):
                     if name in home:
                         return home[name]
+            if name in ("summary", "partition"):
+                return vars(vb.Module)[name].__get__(self)
             if isinstance(getattr(type(self), name, None), property):
                 return object.__getattribute__(self, name)  # again, for the property's own error
             raise AttributeError(
@@ -51,29 +64,29 @@ class Module(Hooked, Saved):
 
         def __getattr__(self, name: str) -> Any: ...
 
-    def _assign(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: Any) -> None:
         if "_modules" not in self.__dict__:
             if isinstance(value, Parameter | vb.Module):
                 raise AttributeError(f"cannot assign {name!r} before Module.__init__() call")
         elif isinstance(value, Parameter):
-            self._forget(name, self._parameters)
+            self._drop_member(name, self._parameters)
             return self.register_parameter(name, value)
         elif name in self._parameters:
             return self.register_parameter(name, value)
         elif isinstance(value, vb.Module):
-            self._forget(name, self._modules)
-            return self._enter(self._modules, name, value)
+            self._drop_member(name, self._modules)
+            return self._put_in(self._modules, name, value)
         elif name in self._modules:
             return self.add_module(name, value)
         elif isinstance(value, Buffer):
-            self._forget(name, self._buffers)
+            self._drop_member(name, self._buffers)
             return self.register_buffer(name, value, value.persistent)
         elif name in self._buffers:
             return self.register_buffer(name, value, name not in self._non_persistent_buffers_set)
         return Stateful._assign(self, name, value)
 
-    def _forget(self, name: str, but: dict[str, Any] | None = None) -> None:
-        for home in self._homes():
+    def _drop_member(self, name: str, but: dict[str, Any] | None = None) -> None:
+        for home in self._member_dicts():
             if home is not but:
                 home.pop(name, None)
         self._non_persistent_buffers_set.discard(name)
@@ -81,42 +94,45 @@ class Module(Hooked, Saved):
             super().__delattr__(name)
 
     def __delattr__(self, name: str) -> None:
-        if not any(name in home for home in (*self._homes(), self.__dict__)):
+        if not any(name in home for home in (*self._member_dicts(), self.__dict__)):
             raise AttributeError(name)
-        self._forget(name)
+        self._drop_member(name)
 
     def __dir__(self) -> list[str]:
         return sorted(
-            {*super().__dir__(), *(name for home in self._homes() for name in home if not name[0].isdigit())}
+            {
+                *super().__dir__(),
+                *(name for home in self._member_dicts() for name in home if not name[0].isdigit()),
+            }
         )
 
-    def _enter(self, home: dict[str, Any], name: str, value: Any) -> None:
+    def _put_in(self, home: dict[str, Any], name: str, value: Any) -> None:
         if not name or "." in name:
             raise KeyError(f'The name of a member cannot be empty or contain ".", got {name!r}')
         if isinstance(value, Tensor):
             kept_on_device(value._held())
         home[name] = value
 
-    def _register(self, home: dict[str, Any], name: str, value: Any, kind: type) -> None:
+    def _register_in(self, home: dict[str, Any], name: str, value: Any, kind: type) -> None:
         if value is not None and not isinstance(value, kind):
             raise TypeError(
                 f"cannot assign {type(value).__name__!r} to {name!r} ({kind.__name__} or None expected)"
             )
-        if name not in home and hasattr(self, name):
+        if name not in (*home, "summary", "partition") and hasattr(self, name):
             raise KeyError(f"attribute {name!r} already exists")
-        self._enter(home, name, value)
+        self._put_in(home, name, value)
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
-        self._register(self._parameters, name, param, Parameter)
+        self._register_in(self._parameters, name, param, Parameter)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:  # type: ignore[override]
-        self._register(self._buffers, name, tensor, Tensor)
+        self._register_in(self._buffers, name, tensor, Tensor)
         (self._non_persistent_buffers_set.discard if persistent else self._non_persistent_buffers_set.add)(
             name
         )
 
     def add_module(self, name: str, module: Module | None) -> None:
-        self._register(self._modules, name, module, vb.Module)
+        self._register_in(self._modules, name, module, vb.Module)
 
     register_module = add_module
 
@@ -133,17 +149,17 @@ class Module(Hooked, Saved):
             self.get_submodule(target)
         setattr(self.get_submodule(path), name, module)
 
-    def _member(self, target: str, home: str) -> Any:
+    def _member_at(self, target: str, home: str) -> Any:
         path, _, name = target.rpartition(".")
         if name not in (members := getattr(self.get_submodule(path), home)):
             raise AttributeError(f"`{target}` is not among the {home[1:]}")
         return members[name]
 
     def get_parameter(self, target: str) -> Parameter:
-        return self._member(target, "_parameters")  # type: ignore[no-any-return]
+        return self._member_at(target, "_parameters")  # type: ignore[no-any-return]
 
     def get_buffer(self, target: str) -> Tensor:
-        return self._member(target, "_buffers")  # type: ignore[no-any-return]
+        return self._member_at(target, "_buffers")  # type: ignore[no-any-return]
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         return _once(self._modules.items())
@@ -162,7 +178,7 @@ class Module(Hooked, Saved):
                         memo, f"{prefix}.{name}" if prefix else name, remove_duplicate
                     )
 
-    def _named(self, home: str, prefix: str, recurse: bool, once: bool) -> Iterator[tuple[str, Any]]:
+    def _named_in(self, home: str, prefix: str, recurse: bool, once: bool) -> Iterator[tuple[str, Any]]:
         modules = self.named_modules(prefix=prefix, remove_duplicate=once) if recurse else [(prefix, self)]
         found = (
             (f"{path}.{name}" if path else name, member)
@@ -175,12 +191,12 @@ class Module(Hooked, Saved):
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:  # type: ignore[override]
-        return self._named("_parameters", prefix, recurse, remove_duplicate)
+        return self._named_in("_parameters", prefix, recurse, remove_duplicate)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:  # type: ignore[override]
-        return self._named("_buffers", prefix, recurse, remove_duplicate)
+        return self._named_in("_buffers", prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:  # type: ignore[override]
         return (x for _, x in self.named_parameters(recurse=recurse))
@@ -199,11 +215,14 @@ class Module(Hooked, Saved):
         for name, x in (*self._parameters.items(), *self._buffers.items()):
             if x is not None:
                 saved = None if name in self._parameters else name not in self._non_persistent_buffers_set
-                yield prefix + name, x._held(), saved
+                yield prefix + name, x._t if x._t._value is None else x._held(), saved
         for name, module in self._modules.items():
             if module is not None and id(module) not in above:
                 yield prefix + name, module, None
                 yield from module._walk(f"{prefix}{name}.", (*above, id(self)))
+
+    def _as_native(self) -> vb.Module:
+        return Served.of(self)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         clear_grads(self.parameters(), set_to_none)
@@ -216,7 +235,7 @@ class Module(Hooked, Saved):
                 if parameter is not None:
                     _convert(parameter, fn)
         for name, buffer in self._buffers.items():
-            self._enter(self._buffers, name, None if buffer is None else fn(buffer))
+            self._put_in(self._buffers, name, None if buffer is None else fn(buffer))
         return self
 
     def to(
@@ -237,7 +256,7 @@ class Module(Hooked, Saved):
 
         return self._apply(converted)
 
-    def _as_floats(self, dtype: dtypes.dtype) -> Self:
+    def _with_float_dtype(self, dtype: dtypes.dtype) -> Self:
         return self._apply(lambda x: x.to(dtype) if x.is_floating_point() else x)
 
     def cuda(self, device: devices.DeviceLike = None) -> Self:
@@ -247,13 +266,13 @@ class Module(Hooked, Saved):
         return self._apply(Tensor.cpu)
 
     def double(self) -> Self:
-        return self._as_floats(dtypes.float64)
+        return self._with_float_dtype(dtypes.float64)
 
     def half(self) -> Self:
-        return self._as_floats(dtypes.float16)
+        return self._with_float_dtype(dtypes.float16)
 
     def bfloat16(self) -> Self:
-        return self._as_floats(dtypes.bfloat16)
+        return self._with_float_dtype(dtypes.bfloat16)
 
     def share_memory(self) -> Self:
         raise unsupported("memory that is shared between processes")
@@ -281,7 +300,7 @@ class Module(Hooked, Saved):
         return self._apply(lambda x: x.type(dst_type))
 
     def float(self) -> Self:
-        return self._as_floats(dtypes.float32)
+        return self._with_float_dtype(dtypes.float32)
 
 
 def _convert(parameter: Parameter, fn: Callable[[Tensor], Tensor]) -> None:

@@ -17,74 +17,74 @@ __all__ = [
 
 
 class _Pad(Module):
-    _form: ClassVar[tuple[str, int]]  # the mode, and the number of padded dimensions
+    _pad_form: ClassVar[tuple[str, int]]  # the mode, and the number of padded dimensions
 
     def __init__(self, padding: Sizes, value: float = 0.0) -> None:
         super().__init__()
-        self.padding, self.value = each(padding, 2 * self._form[1]), value
+        self.padding, self.value = each(padding, 2 * self._pad_form[1]), value
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.pad(input, self.padding, self._form[0], getattr(self, "value", None))
+        return F.pad(input, self.padding, self._pad_form[0], getattr(self, "value", None))
 
     def extra_repr(self) -> str:
         return str(self.padding)
 
 
 class ConstantPad1d(_Pad):
-    _form = "constant", 1
+    _pad_form = "constant", 1
 
 
 class ConstantPad2d(_Pad):
-    _form = "constant", 2
+    _pad_form = "constant", 2
 
 
 class ConstantPad3d(_Pad):
-    _form = "constant", 3
+    _pad_form = "constant", 3
 
 
 class ZeroPad1d(_Pad):
-    _form = "constant", 1
+    _pad_form = "constant", 1
 
 
 class ZeroPad2d(_Pad):
-    _form = "constant", 2
+    _pad_form = "constant", 2
 
 
 class ZeroPad3d(_Pad):
-    _form = "constant", 3
+    _pad_form = "constant", 3
 
 
 class ReflectionPad1d(_Pad):
-    _form = "reflect", 1
+    _pad_form = "reflect", 1
 
 
 class ReflectionPad2d(_Pad):
-    _form = "reflect", 2
+    _pad_form = "reflect", 2
 
 
 class ReflectionPad3d(_Pad):
-    _form = "reflect", 3
+    _pad_form = "reflect", 3
 
 
 class ReplicationPad1d(_Pad):
-    _form = "replicate", 1
+    _pad_form = "replicate", 1
 
 
 class ReplicationPad2d(_Pad):
-    _form = "replicate", 2
+    _pad_form = "replicate", 2
 
 
 class ReplicationPad3d(_Pad):
-    _form = "replicate", 3
+    _pad_form = "replicate", 3
 
 
 class CircularPad1d(_Pad):
-    _form = "circular", 1
+    _pad_form = "circular", 1
 
 
 class CircularPad2d(_Pad):
-    _form = "circular", 2
+    _pad_form = "circular", 2
 
 
 class CircularPad3d(_Pad):
-    _form = "circular", 3
+    _pad_form = "circular", 3

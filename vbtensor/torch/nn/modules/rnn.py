@@ -32,7 +32,7 @@ def _plain_mode(nonlinearity: str) -> str:
 
 
 class _Gated(Module):
-    def _make(self, suffix: str, inputs: int, outputs: int, device: DeviceLike, dtype: Any) -> None:
+    def _make_gates(self, suffix: str, inputs: int, outputs: int, device: DeviceLike, dtype: Any) -> None:
         rows = _CELLS[self.mode][1] * self.hidden_size
         shapes = [(rows, inputs), (rows, outputs), *[(rows,)] * (2 * self.bias)]
         for name, shape in zip(_WEIGHTS, shapes, strict=False):
@@ -40,7 +40,7 @@ class _Gated(Module):
                 self, name + suffix, new_parameter(shape, device, dtype, (1, 0) if len(shape) == 2 else None)
             )
 
-    def _weights(self, suffix: str) -> list[Any]:
+    def _held_weights(self, suffix: str) -> list[Any]:
         found = [getattr(self, name + suffix) for name in _WEIGHTS[: 4 if self.bias else 2]]
         return [x._in((1, 0)) for x in found[:2]] + (list(map(native, found[2:])) or [None, None])
 
@@ -121,7 +121,9 @@ class RNNBase(_Gated):
         width = proj_size or hidden_size
         for layer in range(num_layers):
             for suffix in self._suffixes(layer):
-                self._make(suffix, width * (1 + bidirectional) if layer else input_size, width, device, dtype)
+                self._make_gates(
+                    suffix, width * (1 + bidirectional) if layer else input_size, width, device, dtype
+                )
                 if proj_size:
                     setattr(
                         self,
@@ -158,7 +160,9 @@ class RNNBase(_Gated):
             x = vb.dropout(x, self.dropout) if layer and self.dropout and self.training else x
             outputs = []
             for suffix in self._suffixes(layer):
-                y, *end = self._along(suffix, x, [state[len(ends)] for state in states], native(lengths))
+                y, *end = self._run_direction(
+                    suffix, x, [state[len(ends)] for state in states], native(lengths)
+                )
                 outputs.append(y)
                 ends.append(end)
             x = vb.concat(outputs, -1) if self.bidirectional else outputs[0]
@@ -170,8 +174,10 @@ class RNNBase(_Gated):
             output = packed._replace(data=packing._gathered(x, *packing._layout(packed)))
         return output, tuple(map(wrap, last)) if self.mode == "LSTM" else wrap(last[0])
 
-    def _along(self, suffix: str, x: vb.Tensor, state: Sequence[Any], lengths: Any) -> Sequence[vb.Tensor]:
-        cell, weights, reverse = _CELLS[self.mode][0], self._weights(suffix), suffix.endswith("reverse")
+    def _run_direction(
+        self, suffix: str, x: vb.Tensor, state: Sequence[Any], lengths: Any
+    ) -> Sequence[vb.Tensor]:
+        cell, weights, reverse = _CELLS[self.mode][0], self._held_weights(suffix), suffix.endswith("reverse")
         if not self.proj_size:
             return recur(cell, x, state, weights, lengths, reverse)
         outputs, projection = [], getattr(self, f"weight_hr{suffix}")._in((1, 0))
@@ -221,7 +227,7 @@ class RNNCellBase(_Gated):
     ) -> None:
         super().__init__()
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
-        self._make("", input_size, hidden_size, device, dtype)
+        self._make_gates("", input_size, hidden_size, device, dtype)
         if not bias:
             self.register_parameter("bias_ih", None)
             self.register_parameter("bias_hh", None)
@@ -233,7 +239,7 @@ class RNNCellBase(_Gated):
                 f"{type(self).__name__}: Expected input to be 1D or 2D, got {input.ndim}D instead"
             )
         parts = self._state_parts(input, hx, [(*input.shape[:-1], self.hidden_size)] * 2)
-        new = advance(_CELLS[self.mode][0], input._native(), list(map(native, parts)), self._weights(""))
+        new = advance(_CELLS[self.mode][0], input._native(), list(map(native, parts)), self._held_weights(""))
         return tuple(map(wrap, new)) if len(new) > 1 else wrap(new[0])
 
 

@@ -16,7 +16,7 @@ __all__ = [
 
 
 class _Table(Module):
-    def _make(
+    def _make_table(
         self,
         shape: tuple[int, int],
         padding_idx: int | None,
@@ -69,7 +69,7 @@ class Embedding(_Table):
             scale_grad_by_freq,
             sparse,
         )
-        self._make((num_embeddings, embedding_dim), padding_idx, _weight, device, dtype)
+        self._make_table((num_embeddings, embedding_dim), padding_idx, _weight, device, dtype)
         self.requires_grad_(not _freeze)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -108,7 +108,7 @@ class EmbeddingBag(_Table):
             sparse,
         )
         self.mode, self.include_last_offset = mode, include_last_offset
-        self._make((num_embeddings, embedding_dim), padding_idx, _weight, device, dtype)
+        self._make_table((num_embeddings, embedding_dim), padding_idx, _weight, device, dtype)
 
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None

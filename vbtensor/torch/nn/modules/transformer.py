@@ -29,7 +29,7 @@ _Activation = str | Callable[[Tensor], Tensor]
 
 
 class _Layer(Module):
-    _attentions: ClassVar[tuple[str, ...]]
+    _attention_names: ClassVar[tuple[str, ...]]
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class _Layer(Module):
         super().__init__()
         if isinstance(activation, str) and activation not in ("relu", "gelu"):
             raise RuntimeError(f"activation should be relu/gelu, not {activation}")
-        for name in self._attentions:
+        for name in self._attention_names:
             attention = MultiheadAttention(
                 d_model, nhead, dropout, bias, batch_first=batch_first, device=device, dtype=dtype
             )
@@ -56,7 +56,7 @@ class _Layer(Module):
         self.linear1 = Linear(d_model, dim_feedforward, bias, device, dtype)
         self.dropout = Dropout(dropout)
         self.linear2 = Linear(dim_feedforward, d_model, bias, device, dtype)
-        blocks = range(1, len(self._attentions) + 2)
+        blocks = range(1, len(self._attention_names) + 2)
         for block in blocks:
             self.add_module(f"norm{block}", LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype))
         for block in blocks:
@@ -64,7 +64,7 @@ class _Layer(Module):
         self.norm_first = norm_first
         self.activation = getattr(F, activation) if isinstance(activation, str) else activation
 
-    def _residual(self, x: Tensor, norm: Module, block: Callable[..., Tensor], *args: Any) -> Tensor:
+    def _round_block(self, x: Tensor, norm: Module, block: Callable[..., Tensor], *args: Any) -> Tensor:
         return x + block(norm(x), *args) if self.norm_first else norm(x + block(x, *args))  # type: ignore[no-any-return]
 
     def _sa_block(self, x: Tensor, attn_mask: _Mask, key_padding_mask: _Mask, is_causal: bool = False) -> Any:
@@ -72,22 +72,22 @@ class _Layer(Module):
         return self.dropout1(self.self_attn(x, x, x, need_weights=False, **masks)[0])
 
     def _ff_block(self, x: Tensor) -> Any:
-        last = getattr(self, f"dropout{len(self._attentions) + 1}")
+        last = getattr(self, f"dropout{len(self._attention_names) + 1}")
         return last(self.linear2(self.dropout(self.activation(self.linear1(x)))))
 
 
 class TransformerEncoderLayer(_Layer):
-    _attentions = ("self_attn",)
+    _attention_names = ("self_attn",)
 
     def forward(
         self, src: Tensor, src_mask: _Mask = None, src_key_padding_mask: _Mask = None, is_causal: bool = False
     ) -> Tensor:
-        x = self._residual(src, self.norm1, self._sa_block, src_mask, src_key_padding_mask, is_causal)
-        return self._residual(x, self.norm2, self._ff_block)
+        x = self._round_block(src, self.norm1, self._sa_block, src_mask, src_key_padding_mask, is_causal)
+        return self._round_block(x, self.norm2, self._ff_block)
 
 
 class TransformerDecoderLayer(_Layer):
-    _attentions = "self_attn", "multihead_attn"
+    _attention_names = "self_attn", "multihead_attn"
 
     def _mha_block(
         self, x: Tensor, mem: Tensor, attn_mask: _Mask, key_padding_mask: _Mask, is_causal: bool = False
@@ -106,15 +106,15 @@ class TransformerDecoderLayer(_Layer):
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
     ) -> Tensor:
-        x = self._residual(tgt, self.norm1, self._sa_block, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
-        x = self._residual(
+        x = self._round_block(tgt, self.norm1, self._sa_block, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
+        x = self._round_block(
             x, self.norm2, self._mha_block, memory, memory_mask, memory_key_padding_mask, memory_is_causal
         )
-        return self._residual(x, self.norm3, self._ff_block)
+        return self._round_block(x, self.norm3, self._ff_block)
 
 
 class _Stack(Module):
-    def _make(self, layer: Module, count: int, norm: Module | None) -> None:
+    def _stack_copies(self, layer: Module, count: int, norm: Module | None) -> None:
         self.layers = ModuleList(copy.deepcopy(layer) for _ in range(count))
         self.num_layers, self.norm = count, norm
 
@@ -132,7 +132,7 @@ class TransformerEncoder(_Stack):
         mask_check: bool = True,
     ) -> None:
         super().__init__()
-        self._make(encoder_layer, num_layers, norm)
+        self._stack_copies(encoder_layer, num_layers, norm)
         self.enable_nested_tensor, self.mask_check = enable_nested_tensor, mask_check
         self.use_nested_tensor = enable_nested_tensor and _can_skip_padding(encoder_layer)
 
@@ -179,7 +179,7 @@ def _can_skip_padding(layer: Module) -> bool:
 class TransformerDecoder(_Stack):
     def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
         super().__init__()
-        self._make(decoder_layer, num_layers, norm)
+        self._stack_copies(decoder_layer, num_layers, norm)
 
     def forward(
         self,

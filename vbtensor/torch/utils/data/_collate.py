@@ -40,7 +40,9 @@ def default_collate(batch: Sequence[Any]) -> Any:
     if isinstance(first, Mapping):
         return _rebuilt(first, [default_collate([sample[key] for sample in batch]) for key in first])
     if not isinstance(first, Sequence):
-        raise TypeError(f"default_collate: batch must contain tensors, numpy arrays, numbers, dicts or lists; found {type(first)}")
+        raise TypeError(
+            f"default_collate: batch must contain tensors, numpy arrays, numbers, dicts or lists; found {type(first)}"
+        )
     if len(set(map(len, batch))) > 1:
         raise RuntimeError("each element in list of batch should be of equal size")
     return _rebuilt(first, list(map(default_collate, zip(*batch, strict=True))))
@@ -48,5 +50,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
 
 def default_convert(data: Any) -> Any:
     if isinstance(data, Mapping | Sequence) and not isinstance(data, str | bytes):
-        return _rebuilt(data, list(map(default_convert, data.values() if isinstance(data, Mapping) else data)))
+        return _rebuilt(
+            data, list(map(default_convert, data.values() if isinstance(data, Mapping) else data))
+        )
     return creation.as_tensor(data) if _is_numeric(data) else data

@@ -71,7 +71,10 @@ class DataLoader(Generic[T]):
         pin_memory_device: str = "",
         in_order: bool = True,
     ) -> None:
-        is_stream, orders = isinstance(dataset, IterableDataset), bool(shuffle) + (sampler is not None) + (batch_sampler is not None)
+        is_stream, orders = (
+            isinstance(dataset, IterableDataset),
+            bool(shuffle) + (sampler is not None) + (batch_sampler is not None),
+        )
         if orders > (not is_stream) or (batch_sampler is not None and (batch_size != 1 or drop_last)):
             raise ValueError(
                 "DataLoader takes one of shuffle, sampler and batch_sampler, and none with an IterableDataset. A batch_sampler "
@@ -117,12 +120,21 @@ class DataLoader(Generic[T]):
         return self.collate_fn(whole(indices) if whole else [dataset[index] for index in indices])
 
     def _stream(self, dataset: Any) -> Iterator[Any]:
-        return map(self.collate_fn, dataset if self.batch_size is None else BatchSampler(dataset, self.batch_size, self.drop_last))
+        return map(
+            self.collate_fn,
+            dataset if self.batch_size is None else BatchSampler(dataset, self.batch_size, self.drop_last),
+        )
 
     def _workers(self) -> tuple[list[WorkerInfo], Generators]:
         """Each has a copy of the data set to set up, and what that does to the random generators is undone."""
-        seed, generators = int(_on_host(self.generator).integers(2**62)), Generators(self.dataset, self.collate_fn)
-        workers = [WorkerInfo(i, self.num_workers, seed + i, copy.copy(self.dataset)) for i in range(self.num_workers)]
+        seed, generators = (
+            int(_on_host(self.generator).integers(2**62)),
+            Generators(self.dataset, self.collate_fn),
+        )
+        workers = [
+            WorkerInfo(i, self.num_workers, seed + i, copy.copy(self.dataset))
+            for i in range(self.num_workers)
+        ]
         for worker in workers if self.worker_init_fn else ():
             with _as_worker(worker, worker.seed), generators.lent(worker.seed):
                 self.worker_init_fn(worker.id)  # type: ignore[misc]
@@ -131,7 +143,9 @@ class DataLoader(Generic[T]):
     def _streams(self) -> Iterator[Any]:
         """Each worker goes through the whole stream, unless that looks at `get_worker_info`. They take turns."""
         workers, seeds = self._workers()[0], itertools.count()
-        turns = deque((worker, itertools.chain.from_iterable(map(self._stream, [worker.dataset]))) for worker in workers)
+        turns = deque(
+            (worker, itertools.chain.from_iterable(map(self._stream, [worker.dataset]))) for worker in workers
+        )
         while turns:
             worker, batches = turns.popleft()
             with _as_worker(worker, workers[0].seed + next(seeds)):
@@ -151,7 +165,9 @@ class DataLoader(Generic[T]):
                 return make(number)
 
         while due := dict(itertools.islice(order, _ROUND)):
-            left = yield from until_a_draw(make, make_seeded, range(min(due), max(due) + 1), len(workers), generators)
+            left = yield from until_a_draw(
+                make, make_seeded, range(min(due), max(due) + 1), len(workers), generators
+            )
             yield from map(make_seeded, left)
 
 

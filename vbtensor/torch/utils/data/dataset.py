@@ -80,7 +80,9 @@ class ChainDataset(IterableDataset[T]):
         return sum(map(len, self.datasets))
 
 
-def random_split(dataset: Any, lengths: Sequence[Any], generator: Generator | None = None) -> list[Subset[Any]]:
+def random_split(
+    dataset: Any, lengths: Sequence[Any], generator: Generator | None = None
+) -> list[Subset[Any]]:
     """`lengths` are counts, or shares that add up to 1. What rounding leaves goes to the first parts."""
     total = len(dataset)
     if math.isclose(sum(lengths), 1) and sum(lengths) <= 1:

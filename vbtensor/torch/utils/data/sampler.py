@@ -36,10 +36,23 @@ class SequentialSampler(Sampler[int]):
 
 
 class RandomSampler(Sampler[int]):
-    def __init__(self, data_source: Sized, replacement: bool = False, num_samples: int | None = None, generator: Generator | None = None) -> None:
-        self.data_source, self.replacement, self._num_samples, self.generator = data_source, replacement, num_samples, generator
+    def __init__(
+        self,
+        data_source: Sized,
+        replacement: bool = False,
+        num_samples: int | None = None,
+        generator: Generator | None = None,
+    ) -> None:
+        self.data_source, self.replacement, self._num_samples, self.generator = (
+            data_source,
+            replacement,
+            num_samples,
+            generator,
+        )
         if self.num_samples < 1:
-            raise ValueError(f"num_samples should be a positive integer value, but got num_samples={self.num_samples}")
+            raise ValueError(
+                f"num_samples should be a positive integer value, but got num_samples={self.num_samples}"
+            )
 
     @property
     def num_samples(self) -> int:
@@ -47,7 +60,10 @@ class RandomSampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         draws, size = _on_host(self.generator), len(self.data_source)
-        rounds = (draws.integers(size, size=size) if self.replacement else draws.permutation(size) for _ in itertools.count())
+        rounds = (
+            draws.integers(size, size=size) if self.replacement else draws.permutation(size)
+            for _ in itertools.count()
+        )
         return itertools.islice(itertools.chain.from_iterable(each.tolist() for each in rounds), len(self))
 
     def __len__(self) -> int:
@@ -66,13 +82,19 @@ class SubsetRandomSampler(Sampler[int]):
 
 
 class WeightedRandomSampler(Sampler[int]):
-    def __init__(self, weights: Any, num_samples: int, replacement: bool = True, generator: Generator | None = None) -> None:
+    def __init__(
+        self, weights: Any, num_samples: int, replacement: bool = True, generator: Generator | None = None
+    ) -> None:
         self.weights = creation.as_tensor(weights, float)  # type: ignore[arg-type]
         self.num_samples, self.replacement, self.generator = num_samples, replacement, generator
 
     def __iter__(self) -> Iterator[int]:
         weights = np.array(self.weights)
-        return iter(_on_host(self.generator).choice(len(weights), len(self), self.replacement, weights / weights.sum()).tolist())
+        return iter(
+            _on_host(self.generator)
+            .choice(len(weights), len(self), self.replacement, weights / weights.sum())
+            .tolist()
+        )
 
     def __len__(self) -> int:
         return self.num_samples
@@ -81,12 +103,16 @@ class WeightedRandomSampler(Sampler[int]):
 class BatchSampler(Sampler[list[int]]):
     def __init__(self, sampler: Iterable[Any], batch_size: int, drop_last: bool) -> None:
         if not isinstance(batch_size, int) or isinstance(batch_size, bool) or batch_size < 1:
-            raise ValueError(f"batch_size should be a positive integer value, but got batch_size={batch_size}")
+            raise ValueError(
+                f"batch_size should be a positive integer value, but got batch_size={batch_size}"
+            )
         self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
 
     def __iter__(self) -> Iterator[list[int]]:
         indices = iter(self.sampler)
-        while len(batch := list(itertools.islice(indices, self.batch_size))) >= (self.batch_size if self.drop_last else 1):
+        while len(batch := list(itertools.islice(indices, self.batch_size))) >= (
+            self.batch_size if self.drop_last else 1
+        ):
             yield batch
 
     def __len__(self) -> int:

@@ -37,7 +37,11 @@ class InterpolationMode(enum.Enum):
 
 def _mode(interpolation: Any) -> InterpolationMode:
     """Older programs give Pillow's number for it."""
-    return InterpolationMode[Image.Resampling(interpolation).name] if isinstance(interpolation, int) else interpolation
+    return (
+        InterpolationMode[Image.Resampling(interpolation).name]
+        if isinstance(interpolation, int)
+        else interpolation
+    )
 
 
 def _resampling(interpolation: Any) -> Image.Resampling:
@@ -61,14 +65,20 @@ def pil_to_tensor(pic: Any) -> Tensor:
 def to_tensor(pic: Any) -> Tensor:
     if not isinstance(pic, np.ndarray | Image.Image):
         raise TypeError(f"pic should be PIL Image or ndarray. Got {type(pic)}")
-    pixels = np.atleast_3d(np.asarray(pic.convert("L") if getattr(pic, "mode", "") == "1" else pic)).transpose(2, 0, 1)
+    pixels = np.atleast_3d(
+        np.asarray(pic.convert("L") if getattr(pic, "mode", "") == "1" else pic)
+    ).transpose(2, 0, 1)
     if pixels.dtype == np.uint8:
         return wrap(from_host(np.divide(pixels, 255, dtype=dtypes.defaults.dtype, order="C")))
     return creation.tensor(pixels)
 
 
 def to_pil_image(pic: Any, mode: str | None = None) -> Image.Image:
-    pixels = np.atleast_3d(pic) if isinstance(pic, np.ndarray) else pic.reshape(-1, *pic.shape[-2:]).numpy(force=True).transpose(1, 2, 0)
+    pixels = (
+        np.atleast_3d(pic)
+        if isinstance(pic, np.ndarray)
+        else pic.reshape(-1, *pic.shape[-2:]).numpy(force=True).transpose(1, 2, 0)
+    )
     if pixels.dtype.kind == "f" and mode != "F":
         pixels = (pixels * 255).astype(np.uint8)
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
@@ -80,7 +90,11 @@ def convert_image_dtype(image: Tensor, dtype: dtypes.dtype = dtypes.float32) -> 
         return (image * 255.999).byte()
     if image.dtype != dtype and not dtype.is_floating_point:
         raise unsupported(f"convert_image_dtype from {image.dtype} to {dtype}")
-    return image.to(dtype) if image.is_floating_point() or image.dtype == dtype else image.to(dtype) / dtypes.iinfo(image.dtype).max
+    return (
+        image.to(dtype)
+        if image.is_floating_point() or image.dtype == dtype
+        else image.to(dtype) / dtypes.iinfo(image.dtype).max
+    )
 
 
 def normalize(tensor: Tensor, mean: Any, std: Any, inplace: bool = False) -> Tensor:
@@ -88,7 +102,9 @@ def normalize(tensor: Tensor, mean: Any, std: Any, inplace: bool = False) -> Ten
         raise TypeError("normalize takes a float tensor of shape (..., C, H, W). Put ToTensor() before it.")
     shift, scale = (np.array(x, tensor._t.dtype).reshape(-1, 1, 1) for x in (mean, std))
     if not scale.all() or max(len(shift), len(scale)) not in (1, tensor.shape[-3]):
-        raise ValueError(f"normalize: std {std} has a zero, or it or the mean does not fit the shape {list(tensor.shape)}.")
+        raise ValueError(
+            f"normalize: std {std} has a zero, or it or the mean does not fit the shape {list(tensor.shape)}."
+        )
     values = on_host(tensor._native())
     result = (tensor - shift) / scale if values is None else wrap(from_host((values - shift) / scale))
     return tensor.copy_(result) if inplace else result
@@ -97,11 +113,21 @@ def normalize(tensor: Tensor, mean: Any, std: Any, inplace: bool = False) -> Ten
 def _as_batch(function: Callable[[Tensor], Tensor], img: Tensor) -> Tensor:
     """`function` of a batch of float images."""
     result = function((img if img.is_floating_point() else img.float()).reshape(-1, *img.shape[-3:]))
-    result = result if img.is_floating_point() else result.round().clamp(0, dtypes.iinfo(img.dtype).max).to(img.dtype)
+    result = (
+        result
+        if img.is_floating_point()
+        else result.round().clamp(0, dtypes.iinfo(img.dtype).max).to(img.dtype)
+    )
     return result.reshape(*img.shape[:-2], *result.shape[-2:])
 
 
-def resize(img: Picture, size: Sizes, interpolation: Any = InterpolationMode.BILINEAR, max_size: int | None = None, antialias: bool | None = True) -> Picture:
+def resize(
+    img: Picture,
+    size: Sizes,
+    interpolation: Any = InterpolationMode.BILINEAR,
+    max_size: int | None = None,
+    antialias: bool | None = True,
+) -> Picture:
     sides, wanted = _sides(img), each(size, 1)
     if len(wanted) == 1:
         short, long = wanted[0], int(wanted[0] * max(sides) / min(sides))
@@ -113,7 +139,10 @@ def resize(img: Picture, size: Sizes, interpolation: Any = InterpolationMode.BIL
     if not isinstance(img, Tensor):
         return img.resize(wanted[::-1], _resampling(interpolation))
     mode = _mode(interpolation).value
-    return _as_batch(lambda x: F.interpolate(x, wanted, mode=mode, antialias=bool(antialias) and mode.startswith("bi")), img)
+    return _as_batch(
+        lambda x: F.interpolate(x, wanted, mode=mode, antialias=bool(antialias) and mode.startswith("bi")),
+        img,
+    )
 
 
 def pad(img: Picture, padding: Sizes, fill: Any = 0, padding_mode: str = "constant") -> Picture:
@@ -121,12 +150,17 @@ def pad(img: Picture, padding: Sizes, fill: Any = 0, padding_mode: str = "consta
     if isinstance(img, Tensor):
         if padding_mode == "constant":
             return F.pad(img, (left, right, top, bottom), value=fill)
-        rows, columns = (np.pad(np.arange(n), pair, padding_mode) for n, pair in zip(_sides(img), [(top, bottom), (left, right)], strict=True))  # type: ignore[call-overload]
+        rows, columns = (
+            np.pad(np.arange(n), pair, padding_mode)
+            for n, pair in zip(_sides(img), [(top, bottom), (left, right)], strict=True)
+        )  # type: ignore[call-overload]
         return img[..., rows[:, None], columns]
     if padding_mode == "constant":
         return ImageOps.expand(img, (left, top, right, bottom), _colour(img, fill))
     pixels = np.asarray(img)
-    return Image.fromarray(np.pad(pixels, [(top, bottom), (left, right), (0, 0)][: pixels.ndim], padding_mode))  # type: ignore[call-overload]
+    return Image.fromarray(
+        np.pad(pixels, [(top, bottom), (left, right), (0, 0)][: pixels.ndim], padding_mode)
+    )  # type: ignore[call-overload]
 
 
 def _colour(img: Image.Image, fill: Any) -> Any:
@@ -144,12 +178,22 @@ def crop(img: Picture, top: int, left: int, height: int, width: int) -> Picture:
 
 def center_crop(img: Picture, output_size: Sizes) -> Picture:
     wanted = each(output_size, 2)
-    starts = (round((n - size) / 2) if n >= size else -((size - n) // 2) for n, size in zip(_sides(img), wanted, strict=True))
+    starts = (
+        round((n - size) / 2) if n >= size else -((size - n) // 2)
+        for n, size in zip(_sides(img), wanted, strict=True)
+    )
     return crop(img, *starts, *wanted)
 
 
 def resized_crop(
-    img: Picture, top: int, left: int, height: int, width: int, size: Sizes, interpolation: Any = InterpolationMode.BILINEAR, antialias: bool | None = True
+    img: Picture,
+    top: int,
+    left: int,
+    height: int,
+    width: int,
+    size: Sizes,
+    interpolation: Any = InterpolationMode.BILINEAR,
+    antialias: bool | None = True,
 ) -> Picture:
     return resize(crop(img, top, left, height, width), size, interpolation, antialias=antialias)
 
@@ -167,13 +211,27 @@ def _require_pillow(name: str, img: Picture) -> None:
         raise unsupported(f"{name} of a tensor", "Apply it before ToTensor().")
 
 
-def rotate(img: Picture, angle: float, interpolation: Any = InterpolationMode.NEAREST, expand: bool = False, center: Any = None, fill: Any = None) -> Picture:
+def rotate(
+    img: Picture,
+    angle: float,
+    interpolation: Any = InterpolationMode.NEAREST,
+    expand: bool = False,
+    center: Any = None,
+    fill: Any = None,
+) -> Picture:
     _require_pillow("rotate", img)
     return img.rotate(angle, _resampling(interpolation), expand, center, fillcolor=_colour(img, fill))
 
 
 def affine(
-    img: Picture, angle: float, translate: Sequence[float], scale: float, shear: Any, interpolation: Any = InterpolationMode.NEAREST, fill: Any = None, center: Any = None
+    img: Picture,
+    angle: float,
+    translate: Sequence[float],
+    scale: float,
+    shear: Any,
+    interpolation: Any = InterpolationMode.NEAREST,
+    fill: Any = None,
+    center: Any = None,
 ) -> Picture:
     _require_pillow("affine", img)
     turn, (across, down) = math.radians(angle), np.tan(np.radians([*np.ravel(shear), 0][:2]))
@@ -181,7 +239,13 @@ def affine(
     back = np.linalg.inv(scale * rotation @ [[1, 0], [-down, 1]] @ [[1, -across], [0, 1]])
     middle = np.array(img.size) / 2 if center is None else np.array(center)
     matrix = np.column_stack([back, middle - back @ (middle + translate)])
-    return img.transform(img.size, Image.Transform.AFFINE, matrix.ravel().tolist(), _resampling(interpolation), fillcolor=_colour(img, fill))
+    return img.transform(
+        img.size,
+        Image.Transform.AFFINE,
+        matrix.ravel().tolist(),
+        _resampling(interpolation),
+        fillcolor=_colour(img, fill),
+    )
 
 
 def rgb_to_grayscale(img: Picture, num_output_channels: int = 1) -> Picture:
@@ -201,7 +265,11 @@ def _blended(img: Tensor, other: Any, factor: float) -> Tensor:
 
 
 def adjust_brightness(img: Picture, brightness_factor: float) -> Picture:
-    return _blended(img, 0, brightness_factor) if isinstance(img, Tensor) else ImageEnhance.Brightness(img).enhance(brightness_factor)
+    return (
+        _blended(img, 0, brightness_factor)
+        if isinstance(img, Tensor)
+        else ImageEnhance.Brightness(img).enhance(brightness_factor)
+    )
 
 
 def adjust_contrast(img: Picture, contrast_factor: float) -> Picture:
@@ -221,7 +289,9 @@ def adjust_hue(img: Picture, hue_factor: float) -> Picture:
     if len(img.getbands()) == 1:
         return img
     hue, *others = img.convert("HSV").split()
-    return Image.merge("HSV", [hue.point([(level + int(hue_factor * 255)) % 256 for level in range(256)]), *others]).convert(img.mode)
+    return Image.merge(
+        "HSV", [hue.point([(level + int(hue_factor * 255)) % 256 for level in range(256)]), *others]
+    ).convert(img.mode)
 
 
 def gaussian_blur(img: Picture, kernel_size: Sizes, sigma: Any = None) -> Picture:
@@ -229,10 +299,14 @@ def gaussian_blur(img: Picture, kernel_size: Sizes, sigma: Any = None) -> Pictur
         return to_pil_image(gaussian_blur(pil_to_tensor(img), kernel_size, sigma), img.mode)
     sizes = each(kernel_size, 2)
     sigmas = [0.15 * size + 0.35 for size in sizes] if sigma is None else each(sigma, 2)
-    across, down = (np.exp(-(((np.arange(n) - n // 2) / s) ** 2) / 2) for n, s in zip(sizes, sigmas, strict=True))
+    across, down = (
+        np.exp(-(((np.arange(n) - n // 2) / s) ** 2) / 2) for n, s in zip(sizes, sigmas, strict=True)
+    )
     window = np.tile(np.outer(down, across) / (down.sum() * across.sum()), (img.shape[-3], 1, 1, 1))
     margins = [sizes[0] // 2] * 2 + [sizes[1] // 2] * 2
-    return _as_batch(lambda x: F.conv2d(F.pad(x, margins, "reflect"), x.new_tensor(window), groups=len(window)), img)
+    return _as_batch(
+        lambda x: F.conv2d(F.pad(x, margins, "reflect"), x.new_tensor(window), groups=len(window)), img
+    )
 
 
 def erase(img: Tensor, i: int, j: int, h: int, w: int, v: Any, inplace: bool = False) -> Tensor:

@@ -133,11 +133,15 @@ def _somewhere(img: Picture, output_size: Sequence[int]) -> tuple[int, ...]:
     """The top, left, height and width of a part of that size."""
     room = np.subtract(_sides(img), output_size)
     if room.min() < 0:
-        raise ValueError(f"Required crop size {tuple(output_size)} is larger than input image size {tuple(_sides(img))}")
+        raise ValueError(
+            f"Required crop size {tuple(output_size)} is larger than input image size {tuple(_sides(img))}"
+        )
     return *_on_host(None).integers(room + 1).tolist(), *output_size
 
 
-def _random_crop(img: Picture, size: Sizes, padding: Sizes | None, pad_if_needed: bool, fill: Any, padding_mode: str) -> Picture:
+def _random_crop(
+    img: Picture, size: Sizes, padding: Sizes | None, pad_if_needed: bool, fill: Any, padding_mode: str
+) -> Picture:
     img = img if padding is None else F.pad(img, padding, fill, padding_mode)
     if pad_if_needed:
         img = F.pad(img, np.subtract(each(size, 2), _sides(img)).clip(0)[::-1].tolist(), fill, padding_mode)
@@ -191,7 +195,9 @@ def _random_erase(img: Tensor, p: float, scale: _Range, ratio: _Range, value: An
     draws = _on_host(None)
     if draws.random() >= p or not (sides := _random_sides(img, scale, (1 / ratio[1], 1 / ratio[0]), 1)):
         return img
-    filling = draws.standard_normal((img.shape[-3], *sides)) if value == "random" else np.reshape(value, (-1, 1, 1))
+    filling = (
+        draws.standard_normal((img.shape[-3], *sides)) if value == "random" else np.reshape(value, (-1, 1, 1))
+    )
     return F.erase(img, *_somewhere(img, sides), filling, inplace)  # type: ignore[call-arg, arg-type]
 
 
@@ -209,7 +215,9 @@ def _within(spread: Any, centre: float = 0, least: float = -math.inf) -> float:
     return float(_on_host(None).uniform(*bounds))
 
 
-class RandomRotation(Settings, function=lambda img, degrees, **options: F.rotate(img, _within(degrees), **options)):
+class RandomRotation(
+    Settings, function=lambda img, degrees, **options: F.rotate(img, _within(degrees), **options)
+):
     degrees: Any
     interpolation: Any = InterpolationMode.NEAREST
     expand: bool = False
@@ -217,10 +225,17 @@ class RandomRotation(Settings, function=lambda img, degrees, **options: F.rotate
     fill: Any = 0
 
 
-def _random_affine(img: Picture, degrees: Any, translate: Any, scale: Any, shear: Any, **options: Any) -> Picture:
-    shift = [round(_within(share * side)) for share, side in zip(translate or (0, 0), _sides(img)[::-1], strict=True)]
+def _random_affine(
+    img: Picture, degrees: Any, translate: Any, scale: Any, shear: Any, **options: Any
+) -> Picture:
+    shift = [
+        round(_within(share * side))
+        for share, side in zip(translate or (0, 0), _sides(img)[::-1], strict=True)
+    ]
     slants = (shear[:2], shear[2:] or 0) if isinstance(shear, Sequence) else (shear or 0, 0)
-    return F.affine(img, _within(degrees), shift, _within(scale or 0, 1), list(map(_within, slants)), **options)
+    return F.affine(
+        img, _within(degrees), shift, _within(scale or 0, 1), list(map(_within, slants)), **options
+    )
 
 
 class RandomAffine(Settings, function=_random_affine):
@@ -247,6 +262,9 @@ class ColorJitter(Settings, function=_jitter):
     hue: Any = 0
 
 
-class GaussianBlur(Settings, function=lambda img, kernel_size, sigma: F.gaussian_blur(img, kernel_size, _within(each(sigma, 2)))):
+class GaussianBlur(
+    Settings,
+    function=lambda img, kernel_size, sigma: F.gaussian_blur(img, kernel_size, _within(each(sigma, 2))),
+):
     kernel_size: Sizes
     sigma: Any = (0.1, 2.0)

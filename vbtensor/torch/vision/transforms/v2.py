@@ -14,7 +14,9 @@ if not TYPE_CHECKING:
     __getattr__ = missing_in(__name__)
 
 
-class ToImage(Settings, function=lambda img: img if isinstance(img, Tensor) else functional.pil_to_tensor(img)):
+class ToImage(
+    Settings, function=lambda img: img if isinstance(img, Tensor) else functional.pil_to_tensor(img)
+):
     pass
 
 
