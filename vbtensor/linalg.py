@@ -293,7 +293,10 @@ def vector_norm(x: TensorLike, *, axis: Axis = None, keepdims: bool = False, ord
         return sizes.min(axis, keepdims)
     if ord == 0:
         return (sizes != 0).sum(axis, keepdims, dtype=sizes.dtype)
-    return (sizes**ord).sum(axis, keepdims) ** (1 / ord)
+    zeros = sizes == 0  # which get no gradient, and for a negative order make the norm 0
+    total = where(zeros, 0, where(zeros, 1, sizes) ** ord).sum(axis, keepdims)
+    is_zero = zeros.any(axis, keepdims) if ord < 0 else total == 0
+    return where(is_zero, 0, where(is_zero, 1, total) ** (1 / ord))
 
 
 @numpy_keywords

@@ -173,6 +173,18 @@ def archive_with(data, **storages):
     return io.BytesIO(file.getvalue())
 
 
+def test_numpys_numbers_are_plain_data_and_its_objects_are_not():
+    saved = [np.arange(6.0).reshape(2, 3).T, np.array([1, 2], ">i4"), np.float32(0.5), np.zeros(0, bool)]
+    for values in saved, np.array([None]):
+        ours.save(values, file := io.BytesIO())
+        file.seek(0)
+        if values is saved:
+            assert [(x.tolist(), x.shape) for x in ours.load(file)] == [(x.tolist(), x.shape) for x in saved]
+        else:
+            with pytest.raises(pickle.UnpicklingError, match="NumPy array of 'O8'"):
+                ours.load(file)
+
+
 def test_a_file_cannot_change_a_dtype():
     with pytest.raises(pickle.UnpicklingError, match="sets the state"):
         ours.load(archive_with(b"ctorch\nfloat32\n(Vitemsize\nI1\ndb."))

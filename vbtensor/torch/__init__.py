@@ -65,6 +65,7 @@ from ._ops.sorting import *
 from ._ops.views import *
 from ._runner import stand_in_for_torch as stand_in_for_torch
 from ._settings import *
+from ._signals import *
 from ._tensor import Tensor as Tensor
 from .amp import (
     autocast as autocast,

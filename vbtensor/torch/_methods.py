@@ -44,6 +44,10 @@ def _operator(
     return method
 
 
+def _polygamma(input: Tensor, n: int) -> Tensor:
+    return pointwise.polygamma(n, input)
+
+
 class Methods(State):
     __slots__ = ()
 
@@ -252,7 +256,7 @@ class Methods(State):
     outer = products.outer
     permute = views.permute
     pinverse = _matrices.pinverse
-    polygamma = pointwise.polygamma
+    polygamma = _polygamma
     positive = pointwise.positive
     pow = pointwise.pow
     prod = reductions.prod
@@ -440,7 +444,7 @@ class Methods(State):
     nextafter_ = in_place(pointwise.nextafter)
     normal_ = random._normal_
     not_equal_ = in_place(compare.not_equal)
-    polygamma_ = in_place(pointwise.polygamma)
+    polygamma_ = in_place(_polygamma)
     pow_ = in_place(pointwise.pow)
     put_ = in_place(gathering.put)
     rad2deg_ = in_place(pointwise.rad2deg)

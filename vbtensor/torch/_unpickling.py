@@ -9,8 +9,9 @@ import importlib
 import io
 import math
 import pickle
+import re
 from collections.abc import Callable
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -29,14 +30,20 @@ _MOST_REPEATS = 2**31  # elements of a tensor beyond those that the file holds, 
 _ELEMENTS = {f"{kind}Storage": dtype for kind, dtype in STORAGES.items()} | {"UntypedStorage": vb.uint8}
 
 
+class _Elements(NamedTuple):
+    """In place of the class of a storage."""
+
+    dtype: np.dtype[Any]
+
+
 class Storage:
     """The memory of one or more tensors in a file."""
 
-    def __init__(self, _: str, dtype: Any, key: str, location: str, count: int, view: Any = None) -> None:
+    def __init__(self, _: str, kind: _Elements, key: str, location: str, count: int, view: Any = None) -> None:
         if view is not None:
             raise unsupported("loading files from before PyTorch 0.4")
-        self.dtype, self.key, self.location = dtype, key, location
-        self.nbytes = count * dtype.itemsize
+        self.dtype, self.key, self.location = kind.dtype, key, location
+        self.nbytes = count * kind.dtype.itemsize
         self.root: Tensor | None = None
 
 
@@ -47,6 +54,17 @@ def _with_state(x: Tensor, state: Any) -> Tensor:
 
 def _parameter(data: Tensor, requires_grad: bool, _: Any, state: Any = None) -> Tensor:
     return _with_state(Parameter(data, requires_grad), state)
+
+
+def _number_type(code: str, *_: Any) -> np.dtype[Any]:
+    """An array of objects could be made to hold any address."""
+    if not re.fullmatch("b1|[iu][1248]|f[248]|c8|c16", code):
+        raise pickle.UnpicklingError(f"Weights only load failed: the file has a NumPy array of {code!r:.20}.")
+    return np.dtype(code, copy=True)
+
+
+def _scalar(dtype: np.dtype[Any], content: bytes) -> Any:
+    return np.frombuffer(bytes(memoryview(content)), dtype)[0]
 
 
 class Unpickler(pickle._Unpickler):
@@ -84,6 +102,10 @@ class Unpickler(pickle._Unpickler):
             "builtins.bytes": lambda: b"",
             "builtins.bytearray": lambda content=b"": bytearray(memoryview(content)),
             "_codecs.encode": lambda text, _: text.encode("latin-1"),
+            "numpy.ndarray": None,
+            "numpy.dtype": _number_type,
+            **{f"numpy.{core}.multiarray._reconstruct": lambda *_: np.zeros(0) for core in ("core", "_core")},
+            **{f"numpy.{core}.multiarray.scalar": _scalar for core in ("core", "_core")},
             **{repr(dtype): dtype for dtype in dtypes.SHOWN.values()},
         }
 
@@ -96,13 +118,15 @@ class Unpickler(pickle._Unpickler):
             if self._safe is None:
                 raise
             raise EOFError(f"{type(error).__name__}: {error}") from None
+        finally:
+            vars(self).clear()  # it refers to itself, and would keep each storage shared with its tensors
 
     def find_class(self, module: str, name: str) -> Any:
         module = _compat_pickle.IMPORT_MAPPING.get(module, module)
         path, is_torch = f"{module}.{name}", home_of(module) is not None
         if is_torch and name in _ELEMENTS:
-            return _ELEMENTS[name]
-        if path in self._known and (is_torch or self._safe is not None):
+            return _Elements(_ELEMENTS[name])
+        if path in self._known and (is_torch or (self._safe is not None and path not in self._safe)):
             return self._known[path]
         if self._safe is None:
             return _ours(module, name) if is_torch else super().find_class(module, name)
@@ -120,9 +144,14 @@ class Unpickler(pickle._Unpickler):
 
     def _build(self) -> None:
         """Setting the state of a class or a dtype would change it for the whole program."""
-        target = self.stack[-2]  # type: ignore[attr-defined]
+        stack: list[Any] = vars(self)["stack"]
+        target, state = stack[-2:]
         kinds = (collections.OrderedDict, *(x for x in (self._safe or {}).values() if isinstance(x, type)))
-        if self._safe is not None and (isinstance(target, type) or not isinstance(target, kinds)):
+        if self._safe is None or (isinstance(target, kinds) and not isinstance(target, type)):
+            pass
+        elif isinstance(target, np.dtype) and not target.isbuiltin and state[1] in ("<", ">", "|"):
+            stack[-1] = 3, state[1], None, None, None, -1, -1, 0  # only the order of its bytes
+        elif type(target) is not np.ndarray or target.size or not isinstance(state[-1], bytes):
             raise pickle.UnpicklingError(
                 f"Weights only load failed: the file sets the state of a {type(target).__name__}."
             )
@@ -207,7 +236,7 @@ def sizes_of_storages(data: bytes) -> dict[str, int]:
 
     class Skimmer(pickle._Unpickler):
         def find_class(self, module: str, name: str) -> Any:
-            return _ELEMENTS[name] if name in _ELEMENTS else type("Inert", (_Inert,), {})
+            return _Elements(_ELEMENTS[name]) if name in _ELEMENTS else type("Inert", (_Inert,), {})
 
         def persistent_load(self, pid: Any) -> Any:
             if pid[0] == "module":

@@ -225,7 +225,8 @@ class Watch(Checklist):
             self.require(f"list({values}) == {self.constant(list(items.values()))}", label)
         elif not isinstance(value, set | frozenset):
             for key, item in items.items():
-                self.value(f"{now}[{self.constant(key)}]", item, f"{label}[{key!r}]")
+                shown = repr(key) if is_plain(key) else f"a {type(key).__name__}"
+                self.value(f"{now}[{self.constant(key)}]", item, f"{label}[{shown}]")
 
     def _object(self, now: str, value: Any, label: str) -> None:
         kind, is_record = type(value), _is_record(value)

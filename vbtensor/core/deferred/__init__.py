@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import hashlib
 import weakref
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -35,6 +36,9 @@ _COMPILE, _COMPILE_OP, _DISPATCH, _BYTE = 0.03, 0.01, 3e-5, 1e-10
 # ones keep coming, as with a new length in every batch, that stops until others have repeated.
 _FIRST_SIGHTS, _REPEATS_FOR_ANOTHER = 8, 50
 _LONGEST_FORWARD = 512  # ops. More without a backward pass are a loop that reads nothing, and no one step
+# A step that uses one weight more often than this holds a loop. That is slow to compile, and its length may follow
+# the data, as an episode's does. So it has to come several times in a row, and be no longer than this many ops.
+_MOST_USES, _IN_A_ROW, _LONGEST_LOOP = 6, 3, 2048
 
 _config: Any = jax.config
 _names: dict[int, str] = {}  # of recipes, by their hash
@@ -177,10 +181,10 @@ def _repays_compiling(stretch: Stretch, pending: Pending) -> bool:
         pending.spent = max(pending.spent - stretch.trains / _REPEATS_FOR_ANOTHER, 0)
     elif not _runs_in_one_place(recipe):
         pass
-    elif stretch.trains and not times and pending.spent + 1 <= _FIRST_SIGHTS and _is_one_step(recipe):
+    elif stretch.trains and pending.spent + 1 <= _FIRST_SIGHTS and _will_repeat(recipe, key, times, seen):
         times, pending.spent = -1, pending.spent + 1
     else:
-        ops = sum(len(op.nodes) if isinstance(op, Pass) else 1 for op, _ in recipe.ops)
+        ops = _length(recipe)
         nbytes = sum(op.nbytes for op, _ in recipe.ops if isinstance(op, Signature))
         saved = (times + 1) * (ops * _DISPATCH + nbytes * _BYTE)
         times = -1 if times and saved >= _COMPILE + ops * _COMPILE_OP else times + 1
@@ -196,8 +200,18 @@ def _runs_in_one_place(recipe: Recipe) -> bool:
     return len(tied) <= 1 and len({each.settings.default_device for each in signatures}) <= 1
 
 
-def _is_one_step(recipe: Recipe) -> bool:
-    return len(recipe.ops) <= _LONGEST_FORWARD or any(isinstance(op, Pass) for op, _ in recipe.ops)
+def _length(recipe: Recipe) -> int:
+    return sum(len(op.nodes) if isinstance(op, Pass) else 1 for op, _ in recipe.ops)
+
+
+def _will_repeat(recipe: Recipe, key: str, times: int, seen: dict[str, int]) -> bool:
+    passes = [op for op, _ in recipe.ops if isinstance(op, Pass)]
+    uses = Counter(link for each in passes for _, links in each.nodes for link in links if type(link) is int)
+    if max(uses.values(), default=0) <= _MOST_USES:
+        return not times and (bool(passes) or len(recipe.ops) <= _LONGEST_FORWARD)
+    streaks = {name: seen.pop(name) for name in list(seen) if name.startswith("+")}
+    seen[f"+{key}"] = in_a_row = streaks.get(f"+{key}", 0) + 1
+    return in_a_row >= _IN_A_ROW and _length(recipe) <= _LONGEST_LOOP
 
 
 def _name(recipe: Recipe) -> str:

@@ -104,8 +104,9 @@ _lstm = Tuned(
 def cell(x: Array, *weights_and_state: Any, gates: Gates) -> State:
     """One step of a cell, with operands as in `recur`. XLA fuses it with its neighbours, as it cannot a loop."""
     weight_ih, weight_hh, bias_ih, bias_hh, *state = weights_and_state
-    projected = linear(x, weight_ih, bias_ih), linear(state[0].astype(x.dtype), weight_hh, bias_hh)
-    new = gates(*map(at_least_float32, projected), tuple(map(at_least_float32, state)))  # type: ignore[call-arg]
+    from_input = at_least_float32(linear(x, weight_ih, bias_ih))
+    from_hidden = at_least_float32(linear(state[0].astype(x.dtype), weight_hh, bias_hh))
+    new = gates(from_input, from_hidden, tuple(map(at_least_float32, state)))
     return tuple(part.astype(state[0].dtype) for part in new)
 
 

@@ -19,7 +19,7 @@ from ...core.variable import Variable
 from ...ops.arguments import cast
 from . import strides
 from .dtypes import SHOWN, by_rank, category, floating, of_number, promoted
-from .host import from_host, kept_on_device, on_host
+from .host import computed, from_host, kept_on_device, on_host
 from .memory import Order, reordered
 from .missing import unsupported
 from .state import State, wrap
@@ -88,8 +88,8 @@ def operand(x: Any) -> Any:
         return x if x._is_number else wrap(vb.positive(x))
     if isinstance(x, np.ndarray | jax.Array):
         return wrap(from_host(host_array(x)) if isinstance(x, np.ndarray) else vb.tensor(x))
-    if isinstance(x, _NUMBERS):
-        return next(kind for kind in _NUMBERS if isinstance(x, kind))(x)
+    if kinds := [kind for kind in _NUMBERS if isinstance(x, kind)]:
+        return kinds[0](x)
     raise TypeError(f"expected a tensor or a number, got {type(x).__name__}")
 
 
@@ -150,7 +150,7 @@ def pointwise(
     """`function` of operands that broadcast, promoted to one dtype, but for the first `masks` of them."""
     if len(operands) == 2 and isinstance(first := operands[0], State) and not masks:
         second, dtype = operands[1], first._t.dtype
-        if first._strides is None and dtype in INEXACT:
+        if first._strides is None and dtype in INEXACT and type(first._t._value) is not np.ndarray:
             if type(second) is float or type(second) is int:
                 return wrap(function(first._held(), float(second)), first._order)
             is_alike = isinstance(second, State) and second._strides is None and second._order == first._order
@@ -165,7 +165,7 @@ def pointwise(
     arrays = [spread(x, order) if isinstance(x, State) else x for x in given]
     alone = not any(isinstance(x, State) for x in given[masks:])
     arrays[masks:] = [_in_dtype(x, dtype, alone) for x in arrays[masks:]]
-    result = wrap(function(*arrays), order)
+    result = wrap(computed(function, *arrays), order)
     if any(x._strides for x in tensors):
         result._strides = strides.of_result(result.shape, [(x.shape, x._strides) for x in tensors])
     return result
@@ -176,7 +176,8 @@ def _in_dtype(x: Any, dtype: DType, alone: bool) -> Any:
         return x if x is None or x._is_number else cast(x, dtype)
     if dtype in INEXACT:
         return np.array(x, dtype) if alone or isinstance(x, complex) else float(x)
-    return x if type(x) is int and not alone else np.array(x, dtype)
+    is_plain = type(x) is int and not alone and dtype == vb.int64
+    return x if is_plain else np.array(x).astype(dtype)  # one that does not fit wraps round
 
 
 def spread(x: State, order: Order) -> vb.Tensor:

@@ -1,11 +1,12 @@
-"""Small tensors of data stay in NumPy while they are only cut, joined, rearranged or cast.
+"""Small tensors of data stay in NumPy while they are only cut, joined, rearranged, cast or scaled.
 
-Programs prepare their batches sample by sample. NumPy does such exact steps in a microsecond, where XLA would
-compile each new shape, and they stay out of the training step's program.
+Programs prepare their batches sample by sample. NumPy does such steps in a microsecond, where XLA would compile
+each new shape, and they stay out of the training step's program.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -22,6 +23,10 @@ from ...core.variable import to_device_array, wrap
 
 Array = np.ndarray[Any, Any]
 SMALL = 2**20  # bytes. A larger array is worth keeping on the device
+_FEW = 2**12  # elements
+_TWINS: dict[Any, Any] = {
+    vb.add: np.add, vb.subtract: np.subtract, vb.multiply: np.multiply, vb.divide: np.divide, vb.mean: np.mean, vb.std: np.std
+}  # fmt: skip
 
 
 def from_host(array: Array) -> vb.Tensor:
@@ -60,6 +65,16 @@ def kept_on_device(held: vb.Tensor) -> vb.Tensor:
     if type(held._value) is np.ndarray:
         held._value = to_device_array(held._value)
     return held
+
+
+def computed(function: Callable[..., vb.Tensor], *operands: Any, **options: Any) -> vb.Tensor:
+    """`function(*operands, **options)`, by NumPy if it has the same function and they are a few floats of its."""
+    if (twin := _TWINS.get(function)) is not None:
+        arrays = [x if type(x) in (float, tuple) else on_host(x) if type(x) is vb.Tensor else None for x in operands]
+        if all(x is not None and (type(x) is not np.ndarray or (x.dtype.char in "fd" and 0 < x.size <= _FEW)) for x in arrays):
+            with np.errstate(all="ignore"):
+                return from_host(np.asarray(twin(*arrays, **options)))
+    return function(*operands, **options)
 
 
 def reshaped(held: vb.Tensor, shape: tuple[int, ...]) -> vb.Tensor:

@@ -75,7 +75,7 @@ def filled(shape: Shape, value: Any, dtype: DType) -> vb.Tensor:
     if min(shape, default=0) < 0:
         raise RuntimeError(f"A tensor cannot have the shape {list(shape)}.")
     one = np.array(value).astype(dtype)
-    if dtype.kind in "iu" and not abs(value) <= np.iinfo(dtype).max + (value < 0):
+    if dtype.kind in "iu" and not -np.iinfo(dtype).max - 1 <= value <= np.iinfo(dtype).max:
         raise RuntimeError(f"{value} does not fit in {dtype}.")
     is_small = math.prod(shape) * dtype.itemsize <= SMALL // 16 or not shape
     return from_host(np.full(shape, one)) if is_small else vb.full(shape, one, dtype)

@@ -62,6 +62,7 @@ def text(x: Tensor) -> str:
         threshold=_options["threshold"],
         edgeitems=edge,
     )
+    body = body.replace(", ...,", ",  ...,")
     notes = [f"size={tuple(x.shape)}"] * (not values.size and x.ndim != 1)
     notes += [f"device='{x.device}'"] * x.is_cuda
     usual = (vb.int64, vb.bool, of_number(1j)) if values.size else ()

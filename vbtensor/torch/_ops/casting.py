@@ -157,7 +157,7 @@ def _resize_(input: Tensor, *sizes: Any, memory_format: Tag | None = None) -> Te
         raise RuntimeError("cannot resize variables that require grad")
     if shape == input.shape:
         return input
-    if not _is_contiguous(input) or (input._link is not None and shape.numel() > input.numel()):
+    if not _is_contiguous(input) or (shape.numel() > input.numel() < input._place().memory.span()):
         raise unsupported("resize_ of a view that is not contiguous, or to a larger size")
     flat, more = detached(input).view(-1), shape.numel() - input.numel()
     flat = wrap(vb.pad(native(flat), (0, more))) if more > 0 else flat[: shape.numel()]

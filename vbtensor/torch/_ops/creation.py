@@ -42,7 +42,7 @@ def from_numpy(ndarray: Array) -> Tensor:
     return sharing(ndarray)
 
 
-def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: DeviceLike = None) -> Tensor:
+def as_tensor(data: Any, dtype: dtypes.dtype | type | None = None, device: DeviceLike = None) -> Tensor:
     if isinstance(data, np.ndarray) and held_as(dtype, data.dtype) == data.dtype:
         data = sharing(data)
     if isinstance(data, State):

@@ -239,9 +239,8 @@ def searchsorted(
     side: str | None = None,
     sorter: Tensor | None = None,
 ) -> Tensor:
-    places = vb.searchsorted(
-        *alike(sorted_sequence, input), side or ("right" if right else "left"), native(sorter)
-    )
+    ordered, values = alike(sorted_sequence, input)
+    places = vb.searchsorted(ordered, values, side or ("right" if right else "left"), native(sorter))
     return wrap(converted(places, vb.int32 if out_int32 else vb.int64))
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 import vbtensor as vb
 
+from ...core.context import context
 from .._core import strides
 from .._core.calls import alike, axes_of, axis_of, converted, lifted, like, native, public, sizes_of
 from .._core.dtypes import promoted
@@ -31,6 +32,9 @@ __all__ = [
 ]  # fmt: skip
 
 
+_AT_ONCE = 24  # parts. Joining more is slow to compile, and their number often changes from call to call
+
+
 @public
 def clone(input: Tensor, *, memory_format: Tag = strides.preserve_format) -> Tensor:
     held = input._held()
@@ -46,7 +50,12 @@ def _joined(
     dtype = functools.reduce(promoted, {part.dtype for part in parts})
     parts = [converted(part, dtype) for part in parts]
     arrays = list(map(on_host, parts))
-    return ours(parts, axis) if any(array is None for array in arrays) else from_host(numpys(arrays, axis))
+    if not any(array is None for array in arrays):
+        return from_host(numpys(arrays, axis))
+    if len(parts) <= _AT_ONCE or context.capture is not None:
+        return ours(parts, axis)
+    groups = [ours(parts[start : start + _AT_ONCE], axis) for start in range(0, len(parts), _AT_ONCE)]
+    return _joined(vb.concat, np.concatenate, groups, axis)
 
 
 def _require_tensors(name: str, tensors: Any) -> None:

@@ -26,6 +26,7 @@ from .._core.calls import (
     result_dtype,
     unary,
 )
+from .._core.making import filled
 from .._core.state import State
 
 if TYPE_CHECKING:
@@ -224,17 +225,20 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
 
 @public
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    for bound in min, max:
+        if type(bound) is int and input._t.dtype.kind in "iu":
+            filled((), bound, input._t.dtype)  # which refuses one that does not fit
     return pointwise(vb.clip, input, min, max)
 
 
 @public
 def clamp_min(input: Tensor, min: Operand) -> Tensor:
-    return pointwise(vb.clip, input, min, None)
+    return clamp(input, min)
 
 
 @public
 def clamp_max(input: Tensor, max: Operand) -> Tensor:
-    return pointwise(vb.clip, input, None, max)
+    return clamp(input, None, max)
 
 
 clip = clamp

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -19,6 +18,7 @@ from .._core import dtypes, returned
 from .._core.calls import Dims, alike, axes_of, axis_of, converted, held_axis, lifted, native, public, unary
 from .._core.devices import gpus
 from .._core.dtypes import held_as
+from .._core.host import computed
 from .._core.state import State, wrap
 from .pointwise import maximum, minimum
 
@@ -36,12 +36,11 @@ DType = dtypes.dtype | None
 
 
 def _reduce(
-    function: Callable[..., vb.Tensor], x: Tensor, dim: Dims, keepdim: bool, dtype: Any = None
-) -> Tensor:
-    """`function(held, axes, keepdims=)`, of x in `dtype`. What is left of x's order is passed on."""
+    function: Callable[..., vb.Tensor], x: Tensor, dim: Dims, keepdim: bool, cast: Any = None, /, **options: Any) -> Tensor:
+    """`function(held, axes, keepdims=)`, of x in the dtype `cast`. What is left of x's order is passed on."""
     held, order, axes = x._held(), x._order, axes_of(dim, len(x.shape))
-    held = held if dtype is None else converted(held, dtype)
-    result = function(held, tuple(map(order.index, axes)) if order else axes, keepdims=bool(keepdim))
+    held = held if cast is None else converted(held, cast)
+    result = computed(function, held, tuple(map(order.index, axes)) if order else axes, keepdims=bool(keepdim), **options)
     if order and not keepdim:
         left = [axis for axis in order if axis not in axes]
         order = None if left == sorted(left) else tuple(map(sorted(left).index, left))
@@ -61,13 +60,13 @@ def _inexact(name: str, x: Tensor, dtype: DType = None) -> Any:
 @public
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType = None) -> Tensor:
     kept = _counted_in(input, dtype)
-    return _reduce(partial(vb.sum, dtype=kept), input, dim, keepdim, kept)
+    return _reduce(vb.sum, input, dim, keepdim, kept, dtype=kept)
 
 
 @public
 def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType = None) -> Tensor:
     kept = _counted_in(input, dtype)
-    return _reduce(partial(vb.prod, dtype=kept), input, dim, keepdim, kept)
+    return _reduce(vb.prod, input, dim, keepdim, kept, dtype=kept)
 
 
 @public
@@ -181,8 +180,8 @@ def _spread(function: Callable[..., vb.Tensor], with_mean: bool) -> Callable[...
             dim, unbiased = None, dim
         lost = (1 if unbiased is None else int(unbiased)) if correction is None else correction
         _inexact(function.__name__, input)
-        if lost == int(lost) and lost >= 0:
-            found = _reduce(partial(function, ddof=int(lost)), input, dim, keepdim)
+        if lost == int(lost) and 0 <= lost < input.numel():
+            found = _reduce(function, input, dim, keepdim, ddof=int(lost))
         else:
             count = math.prod(input.shape[axis] for axis in axes_of(dim, input.ndim))
             factor = count / (count - lost) if count > lost else math.inf

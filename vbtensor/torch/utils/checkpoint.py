@@ -40,7 +40,7 @@ def _together(*arrays: jax.Array) -> Any:
     return jax.lax.optimization_barrier(arrays)
 
 
-def _tensors(nest: Any) -> list[State]:
+def _tensors(nest: Any) -> list[Any]:
     found = jax.tree.leaves(nest, is_leaf=lambda x: isinstance(x, State | vb.Module))
     return [x for x in found if isinstance(x, State)]
 

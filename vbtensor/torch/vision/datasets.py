@@ -10,13 +10,16 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from PIL import Image
 
-from ...training.datasets import cifar, mnist_like
 from .._core.missing import missing_in
 from .._ops import creation
 from ..utils.data import Dataset
 from .transforms.functional import to_pil_image
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:  # in the source tree it lies beside the package
+    from training.datasets import cifar, mnist_like
+else:
+    from ...training.datasets import cifar, mnist_like
+
     __getattr__ = missing_in(__name__)
 
 Root = str | os.PathLike[str]
@@ -88,7 +91,10 @@ class _InMemory(VisionDataset):
 
 class MNIST(_InMemory):
     classes = [
-        f"{i} - {name}" for i, name in enumerate(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
+        f"{i} - {name}"
+        for i, name in enumerate(
+            ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+        )
     ]
     _source = mnist_like.MNIST
 

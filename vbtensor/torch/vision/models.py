@@ -6,15 +6,19 @@ import enum
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ...layers.models.pretrained import pretrained_file
-from ...layers.weight_files import read_safetensors
 from .. import nn
 from .._core.missing import missing_in
 from .._ops import creation
 from .._tensor import Tensor
 from . import transforms
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:  # in the source tree it lies beside the package
+    from layers.models.pretrained import pretrained_file
+    from layers.weight_files import read_safetensors
+else:
+    from ...layers.models.pretrained import pretrained_file
+    from ...layers.weight_files import read_safetensors
+
     __getattr__ = missing_in(__name__)
 
 

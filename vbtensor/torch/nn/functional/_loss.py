@@ -253,11 +253,12 @@ def ctc_loss(
         ]
     logs = logs.swapaxes(0, 1)
     losses = vb.ctc_loss(logs, labels, native(frames), native(lengths), blank, "none", zero_infinity)
-    # The library normalises each frame. PyTorch's value does not, though its gradient does.
-    totals = vb.where(vb.arange(logs.shape[1]) < native(frames)[:, None], logs.detach().logsumexp(-1), 0).sum(
-        1
-    )
-    result = wrap(vb.where(losses == 0, 0, losses - totals) if zero_infinity else losses - totals)
+    # The library normalises each frame. PyTorch does not, and yet adds exp(log_probs) to the gradient.
+    totals, masses = logs.logsumexp(-1), logs.exp().sum(-1)
+    extra = vb.where(
+        vb.arange(logs.shape[1]) < native(frames)[:, None], masses - masses.detach() - totals, 0
+    ).sum(1)
+    result = wrap(vb.where(losses == 0, 0, losses + extra) if zero_infinity else losses + extra)
     result = result / lengths.clamp(1) if reduction == "mean" else result
     return _reduced(result if log_probs.ndim == 3 else result[0], reduction)
 

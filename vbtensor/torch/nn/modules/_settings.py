@@ -57,4 +57,4 @@ class Settings(Module):
             for name, x in self._settings_now().items()
             if name not in _BUFFERS and (x or name != "inplace")
         }
-        return ", ".join(f"{name}={value!r}" for name, value in shown.items() if name != "training")
+        return ", ".join(f"{name}={value!r}" for name, value in shown.items() if name != "return_indices")

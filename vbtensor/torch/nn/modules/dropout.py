@@ -21,6 +21,9 @@ class _DropoutNd(Settings, function=F.dropout):
             raise ValueError(f"dropout probability has to be between 0 and 1, but got {settings['p']}")
         return settings
 
+    def extra_repr(self) -> str:
+        return f"p={self.p}, inplace={self.inplace}"
+
     def _settings_now(self) -> dict[str, Any]:
         return {"p": self.p, "training": self.training, "inplace": self.inplace}
 

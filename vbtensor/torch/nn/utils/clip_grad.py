@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import vbtensor as vb
 
-from ....training.optim.clipping import clip_grad_norm_ as clip_held
 from ..._core.calls import native
 from ..._core.gradients import several
 from ..._core.state import wrap
 from ..._ops import creation, joining
 from ..._tensor import Tensor
+
+if TYPE_CHECKING:  # in the source tree it lies beside the package
+    from training.optim.clipping import clip_grad_norm_ as clip_held
+else:
+    from ....training.optim.clipping import clip_grad_norm_ as clip_held
 
 
 @vb.no_grad

@@ -8,18 +8,23 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 import vbtensor as vb
 
-from ....training.data.generators import Generators
-from ....training.data.workers import until_a_draw
 from ..._ops.random import Generator, _on_host
 from ._collate import default_collate as default_collate, default_convert
 from .dataset import IterableDataset, Subset, TensorDataset
 from .sampler import BatchSampler, RandomSampler, SequentialSampler
+
+if TYPE_CHECKING:  # in the source tree it lies beside the package
+    from training.data.generators import Generators
+    from training.data.workers import until_a_draw
+else:
+    from ....training.data.generators import Generators
+    from ....training.data.workers import until_a_draw
 
 T = TypeVar("T")
 _ROUND = 512  # batches whose indices are taken at once, since a sampler may never end
