@@ -18,6 +18,7 @@ from .ops import arranging, reductions
 from .ops.arguments import Axis, as_array, as_axes, as_flag, as_float, as_int, numpy_keywords, one_of, refuse
 from .ops.arranging import matrix_transpose, moveaxis
 from .ops.creation import asarray
+from .ops.elementwise import where
 from .ops.linalg import matmul, outer, tensordot, vecdot
 from .tensors import Tensor
 

@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..core.backward import key_of, push
+from ..core.context import Mode
 from ..core.deferred.kinds import Kind, Signature
 from ..core.deferred.stretch import Pass, Recipe, Wires
 from ..core.graph import Graph, GraphNode, Value, forced
 from ..core.tape import Node
 from ..core.variable import wrap
+
+_ROUGH_BYTES = 2**19  # of the results of an op that may be compiled roughly
 
 
 def replay(
@@ -80,7 +83,8 @@ def _apply(signature: Signature, operands: list[Any], graph: Graph | None) -> tu
     op, wide, parents = signature.op, signature.settings.wide, [None] * len(operands)
     with signature.settings.restored():
         if graph is None:
-            node, result = Node(op, operands, parents), op.run(operands, wide)[0]
+            run = Mode(rough=False)(op.run) if signature.nbytes > _ROUGH_BYTES else op.run
+            node, result = Node(op, operands, parents), run(operands, wide)[0]
         else:
             node = GraphNode(graph, op, operands, parents, wide)
             result = node.defer()

@@ -64,8 +64,11 @@ def _op_by_op(stretch: Stretch, recipe: Recipe) -> None:
         if stretch.done:
             return
         given, numbers = list(stretch.inputs), stretch.numbers
+    rough = stretch.is_rare and jax.default_backend() == "cpu"
     with jax.enable_x64(False):
-        results = Mode(**_PLAINLY)(replay)(recipe, list(map(_outcome, given)), lambda i, *_: numbers[i], None)
+        results = Mode(**_PLAINLY, rough=rough)(replay)(
+            recipe, list(map(_outcome, given)), lambda i, *_: numbers[i], None
+        )
     if not stretch.called_off:
         for result in results:
             if isinstance(result, Exception):

@@ -31,6 +31,7 @@ class Context(threading.local):
     autocast: np.dtype[Any] | None = None
     anomaly = False
     deferring = True
+    rough = False  # whether small ops are compiled for a quick start, and not for speed
     repeats = False  # inside a function under `vb.jit` that runs deferred, whose stretches will come again
     inside_op: str | None = None  # the name of the `vb.op` that is running while gradients are recorded
     key: Variable | None = None  # set by `vb.rng`

@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .context import matmul_precision, x64
+from ..runtime.options import ROUGHLY
+from .context import context, matmul_precision, x64
 from .devices import explain_mismatch
 from .dtypes import COMPLEX, DOUBLES, INEXACT, NOT_REAL, SINGLE, WIDE, int64
-from .tracing import is_traced
+from .tracing import EAGER, is_traced, trace_state
 
 Kernel = Callable[..., Any]
 """It maps arrays by position, and hashable options by keyword, to an array or a tuple of arrays."""
@@ -21,6 +22,7 @@ Kernel = Callable[..., Any]
 K = TypeVar("K", bound=Kernel)
 
 _LIBRARY = "vbtensor.kernels", "vbtensor.ops", "vbtensor.layers", "vbtensor.distributions"
+_ROUGH_BYTES = 2**20  # of the operands. On more, the time to run counts
 
 
 def takes_complex(kernel: K) -> K:
@@ -60,6 +62,7 @@ class Op:
 
         forward.__name__ = name
         self.forward: Any = jax.jit(forward) if pure else forward
+        self._rough: Any = jax.jit(forward, compiler_options=ROUGHLY) if pure else forward
         self._backwards: dict[tuple[tuple[bool, ...], str | None], Op] = {}
 
     def run(self, arrays: list[Any], wide: bool, needs: Sequence[bool] = ()) -> tuple[Any, Op | None]:
@@ -70,7 +73,12 @@ class Op:
                 return result, None
             try:
                 if not any(needs):
-                    return self.forward(*arrays), None
+                    is_rough = (
+                        context.rough
+                        and trace_state() == EAGER
+                        and sum(getattr(x, "nbytes", 0) for x in arrays) <= _ROUGH_BYTES
+                    )
+                    return (self._rough if is_rough else self.forward)(*arrays), None
                 result, pullback = self._vjp(needs, arrays)
                 return result, Op(f"{self.name}_backward", pullback, {}, pure=False, wide=wide)
             except (TypeError, ValueError) as error:

@@ -1,13 +1,16 @@
 """Joining, splitting and padding."""
 
 import itertools
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from ..core.op import takes_complex
+from . import native
 from .precision import at_least_float32
+from .tuned import Form, Tuned
 
 
 @takes_complex
@@ -48,3 +51,19 @@ def tile(x: jax.Array, *, reps: tuple[int, ...]) -> jax.Array:
 @takes_complex
 def repeat(x: jax.Array, *, count: int, axis: int) -> jax.Array:
     return jnp.repeat(at_least_float32(x), count, axis).astype(x.dtype)
+
+
+def _transposed_in_cpp(x: jax.Array) -> Any:
+    return native.call("transpose", "transpose", jax.ShapeDtypeStruct(x.mT.shape, x.dtype), x)
+
+
+_transposed = Tuned("transpose", jnp.matrix_transpose, Form("cpu", _transposed_in_cpp, lambda x: x.size >= 2**14 and min(x.shape[1:]) > 1, "transpose"))
+_transposed.linear(_transposed)
+
+
+@takes_complex
+def flatten_by_channel(x: jax.Array) -> jax.Array:
+    """(batch, ..., channels) as one row for each sample, which runs channel by channel."""
+    pixels = math.prod(x.shape[1:-1])
+    rows: jax.Array = _transposed(x.reshape(x.shape[0], pixels, x.shape[-1]))
+    return rows.reshape(x.shape[0], pixels * x.shape[-1])

@@ -8,6 +8,7 @@ from collections import Counter
 from typing import Any
 
 import jax
+import jaxlib.version
 
 from . import allocator
 
@@ -19,6 +20,11 @@ ALWAYS: Options = {
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_cpu_copy_insertion_use_region_analysis": True,
 }
+
+# For a small op that has come only a few times. It compiles in a quarter of the time, and runs up to twice as long.
+ROUGHLY: Options = {"xla_backend_optimization_level": 0}
+if jaxlib.version.__version__.startswith("0.10."):  # later ones do not know this option
+    ROUGHLY["xla_cpu_use_fusion_emitters"] = False
 
 _MB = 2**20
 _MOST_KEPT = 1024 * _MB  # of one program's scratch

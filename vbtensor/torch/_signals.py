@@ -17,7 +17,9 @@ __all__ = ["istft", "stft"]
 def _centred(window: Tensor | None, length: int, n_fft: int, like: Tensor) -> Tensor:
     window = like.real.new_ones(length) if window is None else window
     if window.shape != (length,) or length > n_fft:
-        raise RuntimeError(f"The window is {list(window.shape)}, but win_length is {length} and n_fft {n_fft}.")
+        raise RuntimeError(
+            f"The window is {list(window.shape)}, but win_length is {length} and n_fft {n_fft}."
+        )
     return F.pad(window, ((n_fft - length) // 2, (n_fft - length + 1) // 2))
 
 
@@ -57,7 +59,9 @@ def istft(
     if return_complex:
         raise unsupported("istft with return_complex=True")
     window, hop = _centred(window, win_length or n_fft, n_fft, input), hop_length or n_fft // 4
-    frames = fft.irfft(input[..., : n_fft // 2 + 1, :].mT, n_fft, norm="ortho" if normalized else None) * window
+    frames = (
+        fft.irfft(input[..., : n_fft // 2 + 1, :].mT, n_fft, norm="ortho" if normalized else None) * window
+    )
     places = creation.tensor((np.arange(input.shape[-1])[:, None] * hop + np.arange(n_fft)).ravel())
     total, start = (input.shape[-1] - 1) * hop + n_fft, n_fft // 2 * center
     kept = slice(start, total - start if length is None else start + length)

@@ -39,7 +39,9 @@ class _Elements(NamedTuple):
 class Storage:
     """The memory of one or more tensors in a file."""
 
-    def __init__(self, _: str, kind: _Elements, key: str, location: str, count: int, view: Any = None) -> None:
+    def __init__(
+        self, _: str, kind: _Elements, key: str, location: str, count: int, view: Any = None
+    ) -> None:
         if view is not None:
             raise unsupported("loading files from before PyTorch 0.4")
         self.dtype, self.key, self.location = kind.dtype, key, location

@@ -30,6 +30,7 @@ __all__ = ["Lazy", "local"]
 
 _MOST_VALUES, _MOST_BYTES = 4096, 2**32  # pending at once, so that a loop that reads nothing stays small
 _MOST_SEEN = 4096
+_RARE = 32  # times that a stretch has come
 # Seconds, roughly. Only their ratios matter.
 _COMPILE, _COMPILE_OP, _DISPATCH, _BYTE = 0.03, 0.01, 3e-5, 1e-10
 # A training step is compiled when it first comes, so that a resumed run does what an unbroken one did. If new
@@ -188,7 +189,7 @@ def _repays_compiling(stretch: Stretch, pending: Pending) -> bool:
         nbytes = sum(op.nbytes for op, _ in recipe.ops if isinstance(op, Signature))
         saved = (times + 1) * (ops * _DISPATCH + nbytes * _BYTE)
         times = -1 if times and saved >= _COMPILE + ops * _COMPILE_OP else times + 1
-    seen[key] = times
+    seen[key], stretch.is_rare = times, 0 <= times <= _RARE
     if len(seen) > _MOST_SEEN:
         del seen[next(iter(seen))]
     return times < 0

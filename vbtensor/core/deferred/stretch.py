@@ -39,7 +39,7 @@ class Stretch:
         self.inputs: list[Any] = []  # arrays, or values of earlier stretches
         self.numbers: list[float] = []
         self.error: Exception | None = None
-        self.compiled = self.done = self.called_off = False
+        self.compiled = self.is_rare = self.done = self.called_off = False
         self._places: dict[int, int] = {}
         records = self._gather(roots)
         ops = tuple([self._describe(record) for record in records])

@@ -70,8 +70,13 @@ def kept_on_device(held: vb.Tensor) -> vb.Tensor:
 def computed(function: Callable[..., vb.Tensor], *operands: Any, **options: Any) -> vb.Tensor:
     """`function(*operands, **options)`, by NumPy if it has the same function and they are a few floats of its."""
     if (twin := _TWINS.get(function)) is not None:
-        arrays = [x if type(x) in (float, tuple) else on_host(x) if type(x) is vb.Tensor else None for x in operands]
-        if all(x is not None and (type(x) is not np.ndarray or (x.dtype.char in "fd" and 0 < x.size <= _FEW)) for x in arrays):
+        arrays = [
+            x if type(x) in (float, tuple) else on_host(x) if type(x) is vb.Tensor else None for x in operands
+        ]
+        if all(
+            x is not None and (type(x) is not np.ndarray or (x.dtype.char in "fd" and 0 < x.size <= _FEW))
+            for x in arrays
+        ):
             with np.errstate(all="ignore"):
                 return from_host(np.asarray(twin(*arrays, **options)))
     return function(*operands, **options)

@@ -36,11 +36,20 @@ DType = dtypes.dtype | None
 
 
 def _reduce(
-    function: Callable[..., vb.Tensor], x: Tensor, dim: Dims, keepdim: bool, cast: Any = None, /, **options: Any) -> Tensor:
+    function: Callable[..., vb.Tensor],
+    x: Tensor,
+    dim: Dims,
+    keepdim: bool,
+    cast: Any = None,
+    /,
+    **options: Any,
+) -> Tensor:
     """`function(held, axes, keepdims=)`, of x in the dtype `cast`. What is left of x's order is passed on."""
     held, order, axes = x._held(), x._order, axes_of(dim, len(x.shape))
     held = held if cast is None else converted(held, cast)
-    result = computed(function, held, tuple(map(order.index, axes)) if order else axes, keepdims=bool(keepdim), **options)
+    result = computed(
+        function, held, tuple(map(order.index, axes)) if order else axes, keepdims=bool(keepdim), **options
+    )
     if order and not keepdim:
         left = [axis for axis in order if axis not in axes]
         order = None if left == sorted(left) else tuple(map(sorted(left).index, left))

@@ -63,7 +63,10 @@ def _reshaped(x: Tensor, shape: Shape, may_copy: bool) -> Tensor:
                 "view size is not compatible with input tensor's size and stride. Use reshape."
             )
     order = x._order if shape == x.shape else None
-    held = reshaped(x._in(order), x._t.shape if order else shape)
+    if len(shape) == 2 and x._order == (0, *range(2, x.ndim), 1) and shape[0] == x.shape[0]:
+        held = apply(kernels.flatten_by_channel, x._held())
+    else:
+        held = reshaped(x._in(order), x._t.shape if order else shape)
     return view_of(x, held, partial(reshaped, shape=shape), _in_shape_of, steps, None, order)
 
 

@@ -78,7 +78,14 @@ def batch_norm(
     ]
     order = channels_last(input.ndim)
     y = vb.batch_norm(
-        input._in(order), copies[0], copies[1], native(weight), native(bias), training, momentum or 0.0, _checked(eps)
+        input._in(order),
+        copies[0],
+        copies[1],
+        native(weight),
+        native(bias),
+        training,
+        momentum or 0.0,
+        _checked(eps),
     )  # type: ignore[call-arg, arg-type]
     with vb.no_grad():
         for x, new in zip(running, copies, strict=True):
