@@ -21,7 +21,10 @@ def main(argv: list[str] | None = None) -> None:
     args = parser.parse_args(argv)
     if not args.command or args.rounds < 1:
         parser.error("give a script, and at least one round")
-    sides = {"PyTorch": args.command, "vbtensor.torch, compiling afresh": ["-m", "vbtensor.torch", *args.command]}
+    sides = {
+        "PyTorch": args.command,
+        "vbtensor.torch, compiling afresh": ["-m", "vbtensor.torch", *args.command],
+    }
     turns = [[seconds(command) for command in sides.values()] for _ in range(args.rounds)]
     for name, times in zip(sides, zip(*turns, strict=True), strict=True):
         print(f"{name}: {statistics.median(times):.1f} s ({min(times):.1f}-{max(times):.1f})")

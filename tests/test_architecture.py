@@ -18,6 +18,7 @@ ORDER = [
 ]  # fmt: skip
 EDGES = ["compute", "scibasic"]
 ON_TOP = ["layers", "training"]
+DIALECT = "torch"  # an edge that may use all the rest
 
 
 def module_name(path):
@@ -69,7 +70,7 @@ def attributes(name, owner):
 
 
 def test_every_file_has_its_place():
-    assert set(FILES) == {"vbtensor", *files_of(*ORDER, *EDGES, *ON_TOP)}
+    assert set(FILES) == {"vbtensor", *files_of(*ORDER, *EDGES, *ON_TOP, DIALECT)}
 
 
 def test_no_part_imports_a_later_one():
@@ -84,7 +85,7 @@ def test_there_is_no_circle_of_imports():
 
 def test_nothing_inside_uses_an_edge():
     for name in files_of(*ORDER, *ON_TOP):
-        assert not {*map(part, USES[name]), *attributes(name, "vb")} & set(EDGES), name
+        assert not {*map(part, USES[name]), *attributes(name, "vb")} & {*EDGES, DIALECT}, name
 
 
 @pytest.mark.parametrize("package", ON_TOP)

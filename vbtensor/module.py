@@ -399,7 +399,7 @@ def combine(parameters: Mapping[str, Any], rest: pytree.M) -> pytree.M:
 
 
 def as_native(x: Any) -> Any:
-    """For a module or a parameter of an edge, such as `vbtensor.torch`, the library's own. Anything else as it is."""
+    """The library's own for a module or a parameter of `vbtensor.torch`, and anything else as it is."""
     return x._as_native() if isinstance(x, Module) else x._t if isinstance(x, Facade) else x
 
 

@@ -16,7 +16,9 @@ def in_dialect(path):
     """The names of a file under `benchmarks`, with its imports of PyTorch changed."""
     source = (ROOT / "benchmarks" / path).read_text(encoding="utf-8")
     source = re.sub("^from torch", "from vbtensor.torch", source, flags=re.MULTILINE)
-    exec(source.replace("import torch\n", "import vbtensor.torch as torch\n"), names := {"__name__": __name__})
+    exec(
+        source.replace("import torch\n", "import vbtensor.torch as torch\n"), names := {"__name__": __name__}
+    )
     return names
 
 
@@ -30,7 +32,9 @@ def dialect():
         ),
         "resnet18": (
             lambda wrap: resnet.ours(*resnet.problem(), wrap),
-            lambda: in_dialect("models/resnet_torch.py")["training_step"](*resnet.problem(), **resnet.SETTINGS),
+            lambda: in_dialect("models/resnet_torch.py")["training_step"](
+                *resnet.problem(), **resnet.SETTINGS
+            ),
         ),
         "gpt": (
             lambda wrap: gpt.ours(wrap=wrap),

@@ -134,6 +134,20 @@ def test_a_new_length_in_every_batch_stops_compiling_steps(launches, monkeypatch
     assert (len(launches), len(set(launches))) == (3, 2)
 
 
+@pytest.mark.parametrize(("lengths", "programs"), [([8, 9, 8, 9, 8, 9], 0), ([8, 8, 8, 8], 2)])
+def test_a_step_with_a_loop_is_compiled_only_if_it_comes_in_a_row(launches, lengths, programs):
+    cell = layers.Linear(2, 2)
+    optimizer = training.SGD(cell.parameters(), lr=0.1)
+    for length in lengths:
+        h = vb.tensor(X[0, 0])
+        for _ in range(length):
+            h = cell(h).tanh()
+        h.sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    assert len(launches) == programs
+
+
 def test_a_loop_that_reads_nothing_holds_a_bounded_number_of_ops():
     x = vb.zeros(())
 

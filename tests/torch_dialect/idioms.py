@@ -36,7 +36,9 @@ def result(torch, program):
     *body, last = ast.parse(program.replace("from torch.", f"from {torch.__name__}.")).body
     try:
         with warnings.catch_warnings(action="ignore"):
-            exec(ast.unparse(ast.Module([*body, last][: len(body) + (type(last) is not ast.Expr)], [])), names)
+            exec(
+                ast.unparse(ast.Module([*body, last][: len(body) + (type(last) is not ast.Expr)], [])), names
+            )
             return described(eval(ast.unparse(last), names))
     except _ERRORS as error:
         return {"raises": [kind.__name__ for kind in _ERRORS if isinstance(error, kind)], "says": str(error)}
@@ -49,7 +51,11 @@ def agree(wanted, got):
         return isinstance(got, dict) and set(wanted["raises"]) <= set(got["raises"])
     if isinstance(wanted, list):
         return isinstance(got, list) and len(got) == len(wanted) and all(map(agree, wanted, got))
-    return bool(np.isclose(got, wanted, 2e-5, 2e-5, True)) if type(got) is type(wanted) is float else got == wanted
+    return (
+        bool(np.isclose(got, wanted, 2e-5, 2e-5, True))
+        if type(got) is type(wanted) is float
+        else got == wanted
+    )
 
 
 if __name__ == "__main__":

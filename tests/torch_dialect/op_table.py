@@ -16,8 +16,8 @@ from .peer import difference, gradients, in_float64, judged, leaves, seeds_for, 
 RANDOM = {
     "bernoulli", "cauchy", "empty", "empty_like", "exponential", "geometric", "log_normal", "multinomial",
     "new_empty", "nn.functional.alpha_dropout", "nn.functional.dropout", "nn.functional.dropout2d",
-    "nn.functional.dropout3d", "nn.functional.feature_alpha_dropout", "nn.functional.rrelu", "normal", "rand_like",
-    "randint", "randint_like", "randn", "randn_like", "resize_", "resize_as_", "uniform",
+    "nn.functional.dropout3d", "nn.functional.feature_alpha_dropout", "nn.functional.rrelu", "normal",
+    "rand_like", "randint", "randint_like", "randn", "randn_like", "resize_", "resize_as_", "uniform",
 }  # fmt: skip
 
 

@@ -71,24 +71,26 @@ def trained(torch, name, options, dtype):
     return {"params": params, **optimizer.state_dict()}
 
 
-def outcomes():
-    """For each optimizer: the counts of equal and of refused samples, and what is wrong with the rest."""
-    import torch
+def table():
     from torch.testing._internal.common_optimizers import optim_db
 
-    found = {}
-    for info in optim_db:
-        name, equal, refused, wrong = info.optim_cls.__name__, 0, 0, []
-        for dtype in list(TOLERANCES)[: 2 + info.supports_complex]:
-            samples = info.optim_inputs_func(device="cpu", dtype=getattr(torch, dtype))
-            for sample in samples if dtype == "float32" else samples[-1:]:  # the last has the most options
-                try:
-                    got = trained(ours, name, sample.kwargs, dtype)
-                    assert_same(got, trained(torch, name, sample.kwargs, dtype), *TOLERANCES[dtype])
-                    equal += 1
-                except NotImplementedError:
-                    refused += 1
-                except Exception as error:
-                    wrong.append(f"{sample.desc} in {dtype}: {type(error).__name__}: {error}")
-        found[name] = equal, refused, wrong
-    return found
+    return {info.optim_cls.__name__: info for info in optim_db}
+
+
+def outcome(name):
+    """(samples that are equal, samples that are refused, what went wrong)."""
+    import torch
+
+    info, equal, refused, wrong = table()[name], 0, 0, []
+    for dtype in list(TOLERANCES)[: 2 + info.supports_complex]:
+        samples = info.optim_inputs_func(device="cpu", dtype=getattr(torch, dtype))
+        for sample in samples if dtype == "float32" else samples[-1:]:  # the last has the most options
+            try:
+                got = trained(ours, name, sample.kwargs, dtype)
+                assert_same(got, trained(torch, name, sample.kwargs, dtype), *TOLERANCES[dtype])
+                equal += 1
+            except NotImplementedError:
+                refused += 1
+            except Exception as error:
+                wrong.append(f"{sample.desc} in {dtype}: {type(error).__name__}: {error}")
+    return equal, refused, wrong

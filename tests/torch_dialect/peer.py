@@ -1,5 +1,6 @@
 """Giving the same thing to PyTorch and to the dialect, and comparing what comes back."""
 
+import contextlib
 import io
 import warnings
 from collections import Counter
@@ -11,7 +12,7 @@ import vbtensor.torch as ours
 
 
 def to_ours(x, seen=None):
-    """A nest of PyTorch's values as the dialect's. A tensor keeps its strides, and one met twice stays one."""
+    """PyTorch's values as the dialect's. A tensor keeps its strides, and one met twice stays one."""
     seen = {} if seen is None else seen
     if isinstance(x, real.Tensor):
         if id(x) not in seen:
@@ -127,10 +128,8 @@ def judged(compare):
         except Exception as error:
             return "raised", f"{type(error).__name__}: {error}"
         if found is not None:
-            try:
+            with contextlib.suppress(Exception):  # with no float64 form, the first verdict stands
                 found = found if compare(True) else None
-            except Exception:  # it has no float64 form, so the first verdict stands
-                pass
     return ("equal", "") if found is None else ("differs", found)
 
 

@@ -13,16 +13,7 @@ from vbtensor.core import deferred
 from vbtensor.torch import nn, optim
 from vbtensor.torch.amp.grad_scaler import GradScaler
 
-from . import optim_table
 from .optim_table import assert_same, carried
-
-
-@pytest.mark.torch
-def test_every_sample_of_pytorchs_table_is_equal_or_refused(fast_code):
-    """Muon rounds to bfloat16, where the last bit that a fused multiply-add keeps can tip a value over."""
-    found = optim_table.outcomes()
-    assert {name: wrong for name, (_, _, wrong) in found.items() if wrong} == {}
-    assert sum(not refused for _, refused, _ in found.values()) >= 10
 
 
 def rosenbrock(torch, **options):

@@ -82,7 +82,8 @@ def fit(
     require_labels("fit", data, validation)
     if not isinstance(optimizer, Optimizer):
         raise TypeError(
-            f"fit: optimizer is a {type(optimizer).__name__}. Write fit(model, optimizer, loss, data), with one of "
+            f"fit: optimizer is a {type(optimizer).__name__}. Write fit(model, optimizer, loss, data), "
+            "with one of "
             "`training`'s optimizers."
         )
     if ema is not None and getattr(ema, "model", None) is not model:

@@ -128,7 +128,8 @@ class Step(Capture):
         leaves = list(call.leaves)
         for i, double in zip(call.traced, self._arguments, strict=True):
             leaves[i] = double._read() if isinstance(leaves[i], jax.Array) else double
-        nest = args, kwargs, key = nests.unflatten(call.structure, iter(leaves))
+        with Mode(guards=guards):
+            nest = args, kwargs, key = nests.unflatten(call.structure, iter(leaves))
         with Mode(guards=guards, key=key), reporting_reads(), guards.while_running():
             result = function(*args, **kwargs)
         after: list[Any] = []
@@ -155,7 +156,8 @@ class Step(Capture):
         """Fill in the plan, and give the arrays that the program must output."""
         plan = self.plan
         leaves: list[Any] = []
-        plan.structure = nests.flatten(result, leaves)
+        with Mode(guards=guards):  # what wraps a tensor may know a reason not to replay
+            plan.structure = nests.flatten(result, leaves)
         # A float argument that is handed back is a new number, and no tensor of the caller's.
         leaves = [x._new(x._read()) if isinstance(x, Variable) and x._is_number else x for x in leaves]
         pending: list[Any] = [leaf for leaf in leaves if isinstance(leaf, Variable)]

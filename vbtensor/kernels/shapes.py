@@ -57,7 +57,11 @@ def _transposed_in_cpp(x: jax.Array) -> Any:
     return native.call("transpose", "transpose", jax.ShapeDtypeStruct(x.mT.shape, x.dtype), x)
 
 
-_transposed = Tuned("transpose", jnp.matrix_transpose, Form("cpu", _transposed_in_cpp, lambda x: x.size >= 2**14 and min(x.shape[1:]) > 1, "transpose"))
+_transposed = Tuned(
+    "transpose",
+    jnp.matrix_transpose,
+    Form("cpu", _transposed_in_cpp, lambda x: x.size >= 2**14 and min(x.shape[1:]) > 1, "transpose"),
+)
 _transposed.linear(_transposed)
 
 

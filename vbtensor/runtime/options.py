@@ -21,7 +21,7 @@ ALWAYS: Options = {
     "xla_cpu_copy_insertion_use_region_analysis": True,
 }
 
-# For a small op that has come only a few times. It compiles in a quarter of the time, and runs up to twice as long.
+# For a small op that is rare. It compiles in a quarter of the time, and runs up to twice as long.
 ROUGHLY: Options = {"xla_backend_optimization_level": 0}
 if jaxlib.version.__version__.startswith("0.10."):  # later ones do not know this option
     ROUGHLY["xla_cpu_use_fusion_emitters"] = False

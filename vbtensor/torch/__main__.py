@@ -1,4 +1,4 @@
-"""Run a PyTorch program on vbtensor: python -m vbtensor.torch (script.py | -m module | -c code) [arguments]"""
+"""Run a PyTorch program: python -m vbtensor.torch (script.py | -m module | -c code) [arguments]"""
 
 import os
 import runpy

@@ -25,9 +25,9 @@ matrix_exp, matrix_power = linalg.matrix_exp, linalg.matrix_power
 @public
 def logdet(input: Tensor) -> Tensor:
     sign, logarithm = linalg.slogdet(input)
-    return logarithm + (
+    return logarithm + (  # type: ignore[no-any-return]
         sign.log() if sign.is_complex() else sign.detach().clamp(max=0).masked_fill(sign < 0, math.nan)
-    )  # type: ignore[no-any-return]
+    )
 
 
 @public

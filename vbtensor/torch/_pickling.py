@@ -22,8 +22,9 @@ from ._core.strides import Size, Tag
 from ._tensor import Parameter, Tensor
 
 STORAGES = {
-    "Float": vb.float32, "Double": vb.float64, "Half": vb.float16, "BFloat16": vb.bfloat16, "Long": vb.int64, "Int": vb.int32,
-    "Short": vb.int16, "Char": vb.int8, "Byte": vb.uint8, "Bool": vb.bool, "ComplexFloat": vb.complex64, "ComplexDouble": vb.complex128,
+    "Float": vb.float32, "Double": vb.float64, "Half": vb.float16, "BFloat16": vb.bfloat16, "Long": vb.int64,
+    "Int": vb.int32, "Short": vb.int16, "Char": vb.int8, "Byte": vb.uint8, "Bool": vb.bool,
+    "ComplexFloat": vb.complex64, "ComplexDouble": vb.complex128,
 }  # fmt: skip
 _KINDS = {dtype: kind for kind, dtype in STORAGES.items()}
 
@@ -39,7 +40,7 @@ class _Name(NamedTuple):
 
 
 class Pickler(pickle._Pickler):
-    """It extends the pickler that is written in Python, since the other must import each name that it writes."""
+    """It extends the pickler written in Python, since the other imports each name that it writes."""
 
     def __init__(self, file: IO[bytes], protocol: int, is_zip: bool) -> None:
         super().__init__(file, protocol)
@@ -88,7 +89,7 @@ class Pickler(pickle._Pickler):
             return rebuild, (x.detach(), x.requires_grad, OrderedDict(), *filter(None, [vars(x)]))
         x._held()
         stored = x if x._place().memory.held.dtype == x._t.dtype else x.detach().clone()
-        parts = (
+        parts = (  # type: ignore[var-annotated]
             stored._place().memory,
             stored._offset,
             tuple(x.shape),
@@ -117,5 +118,5 @@ def _name_of(obj: Any) -> Any:
     if isinstance(obj, type | FunctionType) and obj.__module__.startswith("vbtensor.torch."):
         home = ".".join(part for part in obj.__module__.split(".") if not part.startswith("_"))
         if getattr(sys.modules.get(home), obj.__name__, None) is obj:
-            return _Name(public_name(home), obj.__name__)
+            return _Name(public_name(home), obj.__name__)  # type: ignore[union-attr]
     return obj

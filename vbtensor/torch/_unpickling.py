@@ -140,7 +140,8 @@ class Unpickler(pickle._Unpickler):
             if getattr(allowed, "__name__", None) == name and allowed is _ours(module, name):
                 return allowed
         raise pickle.UnpicklingError(
-            f"Weights only load failed: the file names {path[:100]}, which is not plain data, and nothing in it was run. "
+            f"Weights only load failed: the file names {path[:100]}, which is not plain data, "
+            "and nothing in it was run. "
             "If you trust the file, pass weights_only=False or use torch.serialization.safe_globals."
         )
 

@@ -1,4 +1,4 @@
-"""`torch.distributed`. Programs import it even when they run in one process, so only its calls are refused."""
+"""`torch.distributed`. Programs import it even in one process, so only its calls are refused."""
 
 from typing import TYPE_CHECKING
 

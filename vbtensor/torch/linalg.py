@@ -157,11 +157,11 @@ def pinv(
 ) -> Tensor:
     if hermitian and A.requires_grad:
         raise unsupported("the gradient of linalg.pinv with hermitian=True")
-    return _run(
+    return _run(  # type: ignore[no-any-return]
         vb.linalg.pinv,
         _hermitian(A) if hermitian else A,
         _relative("pinv", atol, rtol if rcond is None else rcond),
-    )  # type: ignore[no-any-return]
+    )
 
 
 @public
@@ -175,7 +175,7 @@ def matrix_rank(
         if rtol is None
         else rtol
     )
-    return (values > atol[..., None].maximum((rtol + 0 * atol)[..., None] * values[..., :1])).sum(-1)
+    return (values > atol[..., None].maximum((rtol + 0 * atol)[..., None] * values[..., :1])).sum(-1)  # type: ignore[no-any-return]
 
 
 @public

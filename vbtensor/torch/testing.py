@@ -46,7 +46,7 @@ def assert_close(
     a, b = (
         creation.as_tensor(x, float if isinstance(x, float) else None).detach().cpu()
         for x in (actual, expected)
-    )  # type: ignore[arg-type]
+    )
     if a.shape != b.shape or (check_dtype and a.dtype != b.dtype):
         raise AssertionError(
             msg or f"The shapes or dtypes do not match: {a.dtype} {a.shape} != {b.dtype} {b.shape}"

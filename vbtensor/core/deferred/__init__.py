@@ -37,8 +37,8 @@ _COMPILE, _COMPILE_OP, _DISPATCH, _BYTE = 0.03, 0.01, 3e-5, 1e-10
 # ones keep coming, as with a new length in every batch, that stops until others have repeated.
 _FIRST_SIGHTS, _REPEATS_FOR_ANOTHER = 8, 50
 _LONGEST_FORWARD = 512  # ops. More without a backward pass are a loop that reads nothing, and no one step
-# A step that uses one weight more often than this holds a loop. That is slow to compile, and its length may follow
-# the data, as an episode's does. So it has to come several times in a row, and be no longer than this many ops.
+# A step that uses one weight more often than this holds a loop. That is slow to compile, and its length may
+# follow the data, as an episode's does. So it must come several times in a row, and not be too long.
 _MOST_USES, _IN_A_ROW, _LONGEST_LOOP = 6, 3, 2048
 
 _config: Any = jax.config

@@ -49,10 +49,13 @@ class Stretch:
         for record in records:
             record.inputs, record.tape = (), None
         # With the records' own hold gone, what is still alive is wanted: by a tensor, the tape or a later op.
-        slots = tuple([slot for slot, result in enumerate(results) if result() is not None])
-        self.outputs = [results[slot] for slot in slots]
+        alive = [slot for slot, result in enumerate(results) if result() is not None]
         self.undo = self._take_writes(pending)
-        self.recipe = Recipe(ops, kinds, slots, self._overwritten())
+        # JAX gives donated arrays to the outputs in order, and XLA copies one that is not its own old value.
+        successors = self._overwritten()
+        slots = tuple(dict.fromkeys([*successors.values(), *alive]))
+        self.outputs = [results[slot] for slot in slots]
+        self.recipe = Recipe(ops, kinds, slots, tuple(successors))
         self._places.clear()
 
     def _gather(self, roots: Iterable[Lazy]) -> list[Record]:
@@ -113,9 +116,17 @@ class Stretch:
         pending.overwritten = later
         return mine
 
-    def _overwritten(self) -> tuple[int, ...]:
-        places = (self._places.get(id(old)) for _, field, old in self.undo if field == "_value")
-        return tuple(sorted({~place for place in places if place is not None}))
+    def _overwritten(self) -> dict[int, int]:
+        """For each input that a tensor gives up, the slot that takes its place."""
+        found = {}
+        for tensor, field, old in self.undo:
+            if (
+                field == "_value"
+                and (place := self._places.get(id(old))) is not None
+                and (x := tensor()) is not None
+            ):
+                found[~place] = x._value.record.slot + x._value.index
+        return dict(sorted(found.items()))
 
     def finish(self, results: Sequence[Any]) -> None:
         """Take an array for each output, or the error that it is to raise whenever it is used."""

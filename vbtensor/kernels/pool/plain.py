@@ -106,7 +106,7 @@ def spread(grad: jax.Array, winner: jax.Array, *, shape: Shape, window: Window) 
 
 
 def largest(planes: jax.Array, windows: jax.Array) -> Pair:
-    """For windows of any form, each a row of places in a flat plane: their maxima, and the places of those."""
+    """The maxima of windows of any form, each a row of places in a flat plane, and their places."""
     places = windows[jnp.arange(len(windows)), planes[..., windows].argmax(-1)]
     return jnp.take_along_axis(planes, places, -1), places
 

@@ -102,7 +102,7 @@ _lstm = Tuned(
 
 
 def cell(x: Array, *weights_and_state: Any, gates: Gates) -> State:
-    """One step of a cell, with operands as in `recur`. XLA fuses it with its neighbours, as it cannot a loop."""
+    """One step of a cell, with operands as in `recur`. Unlike a loop, it fuses with its neighbours."""
     weight_ih, weight_hh, bias_ih, bias_hh, *state = weights_and_state
     from_input = at_least_float32(linear(x, weight_ih, bias_ih))
     from_hidden = at_least_float32(linear(state[0].astype(x.dtype), weight_hh, bias_hh))

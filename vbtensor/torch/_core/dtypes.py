@@ -119,7 +119,7 @@ def of_number(number: Any) -> DType:
 
 
 def by_rank(levels: Iterable[DType | None]) -> DType:
-    """From those of (tensors with axes, tensors without, numbers): a later one counts only by its category."""
+    """From those of (tensors with axes, tensors without, numbers). A later one counts by its category."""
     result, *others = (level for level in levels if level is not None)
     for other in others:
         if category(other) > category(result):

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 _MOST = 2**14
 _IGNORE_VALUES = {
-    "add", "astype", "broadcast_to", "concat", "diagonal", "embedding", "getitem", "masked_fill", "mean", "part",
-    "reshape", "setitem", "split", "stack", "subtract", "sum", "take", "take_along_axis",
+    "add", "astype", "broadcast_to", "concat", "diagonal", "embedding", "getitem", "masked_fill", "mean",
+    "part", "reshape", "setitem", "split", "stack", "subtract", "sum", "take", "take_along_axis",
 }  # fmt: skip
 _KEEP_RESULT = {"bare_softmax", "sigmoid", "tanh", "exp", "relu", "sqrt", "rsqrt", "reciprocal"}
 _times: dict[tuple[int, int], int] = {}
@@ -58,7 +58,8 @@ def require_none(outputs: Iterable[vb.Tensor]) -> None:
                         spoiled = spoiled or (old is not None and _differs(parent[0], old))
             if spoiled:
                 raise unsupported(
-                    f"backward() through {node.op.name} after a value that it keeps was changed through .data",
+                    f"backward() through {node.op.name} after a value that it keeps was changed through "
+                    ".data",
                     "Change it before the forward pass or after the backward pass, or use an op for it.",
                 )
 

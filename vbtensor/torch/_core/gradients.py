@@ -147,7 +147,7 @@ def grad(
     if is_grads_batched:
         rows = [grad(ys, xs, row, True, create_graph, True, allow_unused) for row in zip(*seeds, strict=True)]
         columns = ([g if g is None else g._native() for g in column] for column in zip(*rows, strict=True))
-        return tuple(None if column[0] is None else wrap(vb.stack(column)) for column in columns)
+        return tuple(None if column[0] is None else wrap(vb.stack(column)) for column in columns)  # type: ignore[arg-type]
     roots = _held_outputs(ys, seeds)
     found = vb.grad(
         [y for y, _ in roots],
@@ -161,4 +161,4 @@ def grad(
         found = tuple(vb.zeros_like(x._t) if g is None else g for x, g in zip(xs, found, strict=True))
     # The tape may give one tensor for several inputs, or the very one that it was given.
     copy = Mode(grad=create_graph)(lambda g: g.clone() if create_graph else snapshot(g))
-    return tuple(None if g is None else wrap(copy(g), x._order) for x, g in zip(xs, found, strict=True))
+    return tuple(None if g is None else wrap(copy(g), x._order) for x, g in zip(xs, found, strict=True))  # type: ignore[no-untyped-call]

@@ -1,7 +1,7 @@
 """Small tensors of data stay in NumPy while they are only cut, joined, rearranged, cast or scaled.
 
-Programs prepare their batches sample by sample. NumPy does such steps in a microsecond, where XLA would compile
-each new shape, and they stay out of the training step's program.
+Programs prepare their batches sample by sample. NumPy does such steps in a microsecond, where XLA would
+compile each new shape, and they stay out of the training step's program.
 """
 
 from __future__ import annotations
@@ -25,7 +25,8 @@ Array = np.ndarray[Any, Any]
 SMALL = 2**20  # bytes. A larger array is worth keeping on the device
 _FEW = 2**12  # elements
 _TWINS: dict[Any, Any] = {
-    vb.add: np.add, vb.subtract: np.subtract, vb.multiply: np.multiply, vb.divide: np.divide, vb.mean: np.mean, vb.std: np.std
+    vb.add: np.add, vb.subtract: np.subtract, vb.multiply: np.multiply, vb.divide: np.divide,
+    vb.mean: np.mean, vb.std: np.std,
 }  # fmt: skip
 
 
@@ -68,18 +69,18 @@ def kept_on_device(held: vb.Tensor) -> vb.Tensor:
 
 
 def computed(function: Callable[..., vb.Tensor], *operands: Any, **options: Any) -> vb.Tensor:
-    """`function(*operands, **options)`, by NumPy if it has the same function and they are a few floats of its."""
-    if (twin := _TWINS.get(function)) is not None:
-        arrays = [
-            x if type(x) in (float, tuple) else on_host(x) if type(x) is vb.Tensor else None for x in operands
-        ]
-        if all(
-            x is not None and (type(x) is not np.ndarray or (x.dtype.char in "fd" and 0 < x.size <= _FEW))
-            for x in arrays
-        ):
-            with np.errstate(all="ignore"):
-                return from_host(np.asarray(twin(*arrays, **options)))
-    return function(*operands, **options)
+    """`function(*operands, **options)`, by NumPy if that has the same function and the few numbers."""
+    if (twin := _TWINS.get(function)) is None:
+        return function(*operands, **options)
+    given = []
+    for x in operands:
+        if isinstance(x, vb.Tensor):
+            x = None if x._is_number else on_host(x)
+            if x is None or x.dtype.char not in "fdlq" or not 0 < x.size <= _FEW:
+                return function(*operands, **options)
+        given.append(x)
+    with np.errstate(all="ignore"):
+        return from_host(np.asarray(twin(*given, **options)))
 
 
 def reshaped(held: vb.Tensor, shape: tuple[int, ...]) -> vb.Tensor:

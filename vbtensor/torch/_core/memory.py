@@ -40,7 +40,7 @@ def reordered(held: vb.Tensor, old: Order, new: Order) -> vb.Tensor:
 
 
 class Step(NamedTuple):
-    """`take(parent)` gives a view, and `put(parent, new)`, if there is one, the parent with `new` in place."""
+    """`take(parent)` gives a view, and `put(parent, new)`, if any, the parent with `new` in place."""
 
     before: Step | None
     take: Take
@@ -76,7 +76,7 @@ def put_back(whole: vb.Tensor, steps: list[Step], part: vb.Tensor) -> vb.Tensor:
 
 
 class Memory:
-    """`held` has all its values. If NumPy shares them, `host` is that array, flat, and `known` its last look."""
+    """`held` has all its values. If NumPy shares them, `host` is its flat array, as last seen in `known`."""
 
     __slots__ = ("held", "host", "known", "order", "owner", "published", "shape", "strides")
 

@@ -44,7 +44,7 @@ def public_name(module: str) -> str:
 
 
 def missing_in(module: str, advice: str = "") -> Callable[[str], Any]:
-    """A `__getattr__` for a module, which loads its submodules on demand. Define it under `if not TYPE_CHECKING`."""
+    """A module's `__getattr__`, which loads submodules on demand. Define it under `if not TYPE_CHECKING`."""
 
     def missing(name: str) -> Any:
         if name.isidentifier() and PathFinder.find_spec(name, vars(sys.modules[module]).get("__path__", [])):

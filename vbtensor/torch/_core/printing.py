@@ -58,7 +58,7 @@ def text(x: Tensor) -> str:
         _options["linewidth"] + 1,
         separator=", ",
         prefix="tensor(",
-        formatter={"all": lambda each: format(each.item(), pattern).rjust(width)},
+        formatter={"all": lambda each: format(each.item(), pattern).rjust(width)},  # type: ignore[arg-type]
         threshold=_options["threshold"],
         edgeitems=edge,
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import weakref
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import jax
@@ -38,13 +38,15 @@ if TYPE_CHECKING:
     from .._tensor import Tensor
 
 _RECORDED, _UNRECORDED = Mode(grad=True), Mode(grad=False)
+_returned: weakref.WeakKeyDictionary[Any, dict[int, int]] = weakref.WeakKeyDictionary()  # by trace and memory
 
 
 class State(Facade):
     """The state of a tensor. `_t` may be out of date, so read it through `_held()` or `_native()`."""
 
     __slots__ = (
-        "__dict__", "__weakref__", "_claim", "_gradient", "_link", "_offset", "_order", "_strides", "_t", "shape"
+        "__dict__", "__weakref__", "_claim", "_gradient", "_link", "_offset", "_order", "_strides", "_t",
+        "shape",
     )  # fmt: skip
 
     shape: Size
@@ -131,7 +133,7 @@ class State(Facade):
             self._link = None
 
     def _assign(self, new: vb.Tensor) -> None:
-        """Take the values and the history of an op's result, which has this tensor's order, shape and dtype."""
+        """Take the values and history of an op's result, which has this tensor's order, shape and dtype."""
         held, link = self._t, self._link
         if self._is_cut_off:
             raise unsupported("a write to a view that is an argument of a compiled function")
@@ -207,12 +209,18 @@ class State(Facade):
                 owner._link = owner._place()
         return region(memory.host.view(self._t.dtype), self.shape, self._strides, self._offset)
 
-    def _around(self) -> Hashable:
+    def _around(self) -> Any:
+        """A program's inputs and results share nothing, so a call that could show that runs its Python."""
         self._held()
         link, capture = self._link, context.capture
-        if link is not None and capture is not None and link.memory.held._capture is not capture:
+        if capture is None:
+            return Wrapper(type(self), self._order, self._strides, link is not None)
+        if link is not None and link.memory.held._capture is not capture:
             run_python_each_time("it returns a view of a tensor from outside")
-        return Wrapper(type(self), self._order, self._strides, link is not None and capture is None)
+        shared, returned = link or self._claim, _returned.setdefault(capture, {})
+        if shared and context.guards and returned.setdefault(id(shared.memory), id(self)) != id(self):
+            run_python_each_time("it returns tensors that share memory")
+        return Wrapper(type(self), self._order, self._strides)
 
 
 class Wrapper(NamedTuple):
@@ -221,7 +229,7 @@ class Wrapper(NamedTuple):
     kind: type[State]
     order: Order
     strides: Shape | None
-    is_view: bool
+    is_view: bool = False
 
     def __call__(self, held: Any) -> Any:
         tensor = object.__new__(self.kind)
@@ -231,6 +239,7 @@ class Wrapper(NamedTuple):
         else:  # a pytree's leaves can be anything
             tensor._t, tensor._order, tensor._strides, tensor._link = held, self.order, self.strides, None
         if self.is_view and context.capture is not None:
+            run_python_each_time("an argument is a view, and clone() would make it a tensor of its own")
             tensor._is_cut_off = True
         return tensor
 

@@ -1,4 +1,4 @@
-"""`x[index]` and `x[index] = value`. Ints and slices come first and give a view; tensors then pick from it."""
+"""`x[index]` and `x[index] = value`. Ints and slices give a view first; tensors then pick from it."""
 
 from __future__ import annotations
 
@@ -144,7 +144,7 @@ def _trimmed(x: Tensor, basic: tuple[Any, ...]) -> Tensor:
 
 
 def _in_numpy(index: tuple[Any, ...]) -> tuple[Any, ...] | None:
-    found = tuple(at_hand(item) if isinstance(item, Variable) else item for item in index)
+    found = tuple(at_hand(item) if isinstance(item, Variable) else item for item in index)  # type: ignore[arg-type]
     return (
         None if any(new is None and old is not None for new, old in zip(found, index, strict=True)) else found
     )
@@ -196,7 +196,7 @@ def _scattered(whole: vb.Tensor, places: vb.Tensor, part: vb.Tensor, axis: int) 
 
 def _value(x: Tensor, value: Any) -> vb.Tensor:
     value = operand(value)
-    return native(value, x._t.dtype) if isinstance(value, State) else filled((), value, x._t.dtype)  # type: ignore[no-any-return]
+    return native(value, x._t.dtype) if isinstance(value, State) else filled((), value, x._t.dtype)
 
 
 @public

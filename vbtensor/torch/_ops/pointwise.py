@@ -203,7 +203,7 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
     if isinstance(input, State) and type(exponent) in (int, float) and input._t.dtype in INEXACT:
         if exponent in (0.5, -0.5):
             return sqrt(input) if exponent == 0.5 else rsqrt(input)
-        return unary(vb.pow, input, int(exponent) if exponent in range(-4, 5) else float(exponent))  # type: ignore[arg-type]
+        return unary(vb.pow, input, int(exponent) if exponent in range(-4, 5) else float(exponent))
     return pointwise(vb.pow, input, exponent)
 
 

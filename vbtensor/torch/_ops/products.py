@@ -89,14 +89,14 @@ def _added_to(name: str, product: Callable[[Tensor, Tensor], Tensor]) -> Callabl
 
 
 addmm, addmv, addr = _added_to("addmm", mm), _added_to("addmv", mv), _added_to("addr", outer)
-baddbmm, addbmm = _added_to("baddbmm", bmm), _added_to("addbmm", lambda a, b: bmm(a, b).sum(0))
+baddbmm, addbmm = _added_to("baddbmm", bmm), _added_to("addbmm", lambda a, b: bmm(a, b).sum(0))  # type: ignore[has-type]
 
 
 @public
 def einsum(*args: Any) -> Tensor:
     if isinstance(args[0], str):
         equation, *operands = args
-        operands = operands[0] if isinstance(operands[0], list | tuple) else operands
+        operands = operands[0] if isinstance(operands[0], list | tuple) else operands  # type: ignore[assignment]
     else:
         letters = string.ascii_uppercase + string.ascii_lowercase
         lists = (*args[1::2], *args[-1:] * (len(args) % 2))

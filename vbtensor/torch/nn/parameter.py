@@ -30,7 +30,7 @@ class Buffer(metaclass=_Marked):
 def new_parameter(
     shape: Sequence[int], device: DeviceLike, dtype: Any, order: Order = None, value: float = 0
 ) -> Parameter:
-    """A layer keeps its weights' axes in the `order` that its kernel takes, so that no step transposes them."""
+    """A layer keeps its weights' axes in the `order` that its kernel takes, so no step transposes them."""
     options: Options = {"device": device, "dtype": dtype}
     held = filled(tuple(int(shape[axis]) for axis in order or range(len(shape))), value, dtype_in(options))
     return Parameter(finish(held, options, order))

@@ -21,7 +21,7 @@ from ..autograd.function import attached, scripted
 
 
 def _since(mark: int, outputs: Sequence[vb.Tensor]) -> tuple[list[Node], dict[Any, Any]]:
-    """The nodes behind the outputs that were made after `mark`, oldest first, and the edges that leave them."""
+    """The nodes behind the outputs, made after `mark`, oldest first; and the edges that leave them."""
     nodes: dict[int, Node] = {}
     leaving: dict[Any, Any] = {}
     stack = list(map(backward.edge_of, outputs))

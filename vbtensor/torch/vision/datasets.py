@@ -25,6 +25,7 @@ else:
 Root = str | os.PathLike[str]
 Transform = Callable[[Any], Any] | None
 IMG_EXTENSIONS = ".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp"
+_DIGITS = "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"
 
 
 class VisionDataset(Dataset[Any]):
@@ -53,7 +54,8 @@ class VisionDataset(Dataset[Any]):
         return image, target if self.target_transform is None else self.target_transform(target)
 
     def __repr__(self) -> str:
-        return f"Dataset {type(self).__name__}\n    Number of datapoints: {len(self)}\n    Root location: {self.root}"  # type: ignore[arg-type]
+        name, count = type(self).__name__, len(self)  # type: ignore[arg-type]
+        return f"Dataset {name}\n    Number of datapoints: {count}\n    Root location: {self.root}"
 
 
 class _InMemory(VisionDataset):
@@ -90,12 +92,7 @@ class _InMemory(VisionDataset):
 
 
 class MNIST(_InMemory):
-    classes = [
-        f"{i} - {name}"
-        for i, name in enumerate(
-            ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
-        )
-    ]
+    classes = [f"{i} - {name}" for i, name in enumerate(_DIGITS)]  # noqa: RUF012
     _source = mnist_like.MNIST
 
     @property
@@ -161,7 +158,8 @@ class DatasetFolder(VisionDataset):
             )
             if not paths and not allow_empty:
                 raise FileNotFoundError(
-                    f"Found no valid file for the class {name!r} in {self.root}. The extensions are {extensions}."
+                    f"Found no valid file for the class {name!r} in {self.root}. "
+                    f"The extensions are {extensions}."
                 )
             self.samples += [(path, label) for path in paths]
         self.targets = [label for _, label in self.samples]

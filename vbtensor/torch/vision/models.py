@@ -122,6 +122,11 @@ class ResNet(nn.Module):
         return self._forward_impl(x)
 
 
+def _as_float(image: Any) -> Tensor:
+    functions = transforms.functional
+    return functions.convert_image_dtype(image) if isinstance(image, Tensor) else functions.to_tensor(image)
+
+
 class _Weights(enum.Enum):
     """Each value names timm's copy of torchvision's weights on Hugging Face."""
 
@@ -129,7 +134,7 @@ class _Weights(enum.Enum):
         return transforms.Compose([
             transforms.Resize(232 if "tv2" in self.value else 256),
             transforms.CenterCrop(224),
-            lambda x: transforms.functional.convert_image_dtype(x) if isinstance(x, Tensor) else transforms.functional.to_tensor(x),
+            _as_float,
             transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
         ])  # fmt: skip
 

@@ -35,9 +35,9 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     same_dtype("scaled_dot_product_attention", query, key, value)
-    return lifted(
+    return lifted(  # type: ignore[no-any-return]
         vb.scaled_dot_product_attention, query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa
-    )  # type: ignore[no-any-return]
+    )
 
 
 def _additive(mask: Tensor, like: Tensor) -> Tensor:
@@ -76,7 +76,8 @@ def _attend(
     if attn_mask is not None and not is_causal:
         if attn_mask.shape not in ((queries, keys), (batch * heads, queries, keys)):
             raise RuntimeError(
-                f"attn_mask is {list(attn_mask.shape)}, but should be {[queries, keys]} or {[batch * heads, queries, keys]}."
+                f"attn_mask is {list(attn_mask.shape)}, but should be {[queries, keys]} or "
+                f"{[batch * heads, queries, keys]}."
             )
         masks.append(attn_mask if attn_mask.ndim == 2 else attn_mask.unflatten(0, (batch, heads)))
     if key_padding_mask is not None:
@@ -113,7 +114,7 @@ def _projected(
         return linear(inputs[0], joint, bias).chunk(3, -1)
     return tuple(
         map(
-            linear,
+            linear,  # type: ignore[arg-type]
             inputs,
             apart if joint is None else joint.chunk(3),
             [None] * 3 if bias is None else bias.chunk(3),

@@ -44,7 +44,8 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
 def _require_channels(name: str, x: Tensor, rank: int, weight: Tensor, channels: int) -> None:
     if weight.ndim != rank + 2 or (x.ndim > rank and x.shape[-rank - 1] != channels):
         raise RuntimeError(
-            f"{name}: a weight of {list(weight.shape)} expects {channels} channels, but the input is {list(x.shape)}."
+            f"{name}: a weight of {list(weight.shape)} expects {channels} channels, "
+            f"but the input is {list(x.shape)}."
         )
 
 

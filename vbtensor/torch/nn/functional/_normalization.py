@@ -46,7 +46,8 @@ def _require_channels(name: str, x: Tensor, *vectors: Tensor | None) -> None:
     for vector in vectors:
         if x.ndim < 2 or (vector is not None and vector.shape != x.shape[1:2]):
             raise RuntimeError(
-                f"{name}: the input is {list(x.shape)}, but the layer has {'?' if vector is None else len(vector)} channels."
+                f"{name}: the input is {list(x.shape)}, but the layer has "
+                f"{'?' if vector is None else len(vector)} channels."
             )
 
 
@@ -86,7 +87,7 @@ def batch_norm(
         training,
         momentum or 0.0,
         _checked(eps),
-    )  # type: ignore[call-arg, arg-type]
+    )
     with vb.no_grad():
         for x, new in zip(running, copies, strict=True):
             if training and x is not None:

@@ -29,7 +29,7 @@ __all__ = [
 
 
 def _largest(x: Tensor, taps: Sequence[Array]) -> tuple[Tensor, Tensor]:
-    """The maxima and their places in a plane. `taps[axis][window]` are the cells that it covers along that."""
+    """The maxima and their places in a plane. `taps[axis][window]` are a window's cells on an axis."""
     rank, places = len(taps), np.zeros((), np.int64)
     for axis, cells in enumerate(taps):
         shape = [1] * (2 * rank)
@@ -53,7 +53,7 @@ def _taps(side: int, size: int, stride: int, padding: int, dilation: int, ceil_m
         )
     return cells.clip(
         np.where(inside, cells, side).min(1)[:, None], np.where(inside, cells, 0).max(1)[:, None]
-    )  # type: ignore[no-any-return]
+    )
 
 
 def _max_pool(rank: int, function: Callable[..., vb.Tensor]) -> Callable[..., Any]:
@@ -130,9 +130,9 @@ def _lp_pool(rank: int, average: Callable[..., Tensor]) -> Callable[..., Tensor]
     ) -> Tensor:
         if math.isinf(norm_type):
             sign = math.copysign(1, norm_type)
-            return sign * (max_pool1d, max_pool2d, max_pool3d)[rank - 1](
+            return sign * (max_pool1d, max_pool2d, max_pool3d)[rank - 1](  # type: ignore[no-any-return]
                 sign * input.abs(), kernel_size, stride, 0, 1, ceil_mode
-            )  # type: ignore[no-any-return]
+            )
         means = average(input**norm_type, kernel_size, stride, 0, ceil_mode)
         return (means.sign() * means.abs().relu() * math.prod(each(kernel_size, rank))) ** (1 / norm_type)
 
@@ -162,7 +162,7 @@ def _unpool(rank: int) -> Callable[..., Tensor]:
     return public(unpool)
 
 
-max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (1, 2, 3), (vb.max_pool1d, vb.max_pool2d, vb.max_pool3d))
+max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (1, 2, 3), (vb.max_pool1d, vb.max_pool2d, vb.max_pool3d))  # type: ignore[arg-type]
 avg_pool1d, avg_pool2d, avg_pool3d = map(_avg_pool, (1, 2, 3), (vb.avg_pool1d, vb.avg_pool2d, vb.avg_pool3d))
 lp_pool1d, lp_pool2d, lp_pool3d = map(_lp_pool, (1, 2, 3), (avg_pool1d, avg_pool2d, avg_pool3d))
 max_unpool1d, max_unpool2d, max_unpool3d = map(_unpool, (1, 2, 3))

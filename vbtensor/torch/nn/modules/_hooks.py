@@ -22,7 +22,8 @@ Hook = Callable[..., Any]
 class Hooked(vb.Module):
     _HOOKS = (
         "_forward_pre_hooks", "_forward_hooks", "_backward_hooks", "_forward_pre_hooks_with_kwargs",
-        "_forward_hooks_with_kwargs", "_state_dict_hooks", "_load_state_dict_pre_hooks", "_load_state_dict_post_hooks",
+        "_forward_hooks_with_kwargs", "_state_dict_hooks", "_load_state_dict_pre_hooks",
+        "_load_state_dict_post_hooks",
     )  # fmt: skip
     _forward_pre_hooks: dict[int, Hook]
     _forward_hooks: dict[int, Hook]
@@ -62,15 +63,15 @@ class Hooked(vb.Module):
             else _through(watch.outputs, (output,))[0]
         )
 
-    def register_forward_pre_hook(
+    def register_forward_pre_hook(  # type: ignore[override]
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
-    ) -> RemovableHandle:  # type: ignore[override]
+    ) -> RemovableHandle:
         marks = [self._forward_pre_hooks_with_kwargs] * with_kwargs
         return RemovableHandle.of(hook, self._forward_pre_hooks, *marks, first=prepend)
 
-    def register_forward_hook(
+    def register_forward_hook(  # type: ignore[override]
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
-    ) -> RemovableHandle:  # type: ignore[override]
+    ) -> RemovableHandle:
         marks = [self._forward_hooks_with_kwargs] * with_kwargs
         return RemovableHandle.of(hook, self._forward_hooks, *marks, first=prepend)
 
@@ -89,7 +90,7 @@ class Hooked(vb.Module):
         return self.register_forward_hook(watch, prepend=not prepend)
 
     def register_backward_hook(self, hook: Hook) -> RemovableHandle:
-        """PyTorch gives it the gradients of the module's last op, which are the module's own only if it has one."""
+        """PyTorch gives it the last op's gradients, which are the module's only if it has one op."""
         if type(self).__module__.endswith(".activation") and not self._parameters:
             return self.register_full_backward_hook(hook)
 

@@ -13,7 +13,7 @@ _BUFFERS = "weight", "pos_weight"
 
 @dataclass_transform(eq_default=False)
 class Settings(Module):
-    """The annotations of a class that names a `function` are its arguments, attributes and keywords for that."""
+    """A subclass names a `function`. Its annotations are its arguments, attributes and keywords for that."""
 
     _functional: ClassVar[Callable[..., Any]]
     _settings_signature: ClassVar[inspect.Signature] = inspect.Signature()

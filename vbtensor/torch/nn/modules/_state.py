@@ -101,9 +101,9 @@ class Saved(vb.Module):
             if key.startswith(prefix) and child not in (self._modules if dot else own):
                 unexpected_keys.append(key)
 
-    def load_state_dict(
+    def load_state_dict(  # type: ignore[override]
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
-    ) -> _IncompatibleKeys:  # type: ignore[override]
+    ) -> _IncompatibleKeys:
         """As in PyTorch, what fits is loaded even if the rest raises."""
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"Expected state_dict to be dict-like, got {type(state_dict)}.")

@@ -71,12 +71,13 @@ class _NormBase(Affine):
     def _check_input_dim(self, input: Tensor) -> None:
         if input.ndim not in self._input_ranks:
             raise ValueError(
-                f"expected {' or '.join(f'{rank}D' for rank in self._input_ranks)} input (got {input.ndim}D input)"
+                f"expected {' or '.join(f'{rank}D' for rank in self._input_ranks)} input (got "
+                f"{input.ndim}D input)"
             )
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *args: Any
-    ) -> None:  # type: ignore[override]
+    ) -> None:
         if local_metadata.get("version", 1) < 2 and self.track_running_stats:  # older files have no count
             state_dict.setdefault(f"{prefix}num_batches_tracked", self.num_batches_tracked)
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *args)

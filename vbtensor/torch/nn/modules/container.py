@@ -138,7 +138,7 @@ class _Named(_Holder):
         del self._member_dict()[key]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.keys())
+        return iter(self.keys())  # type: ignore[no-any-return]
 
     def __contains__(self, key: str) -> bool:
         return key in self._member_dict()

@@ -40,7 +40,8 @@ class _ConvNd(Module):
         super().__init__()
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ValueError(
-                f"in_channels and out_channels must be divisible by groups, got {in_channels}, {out_channels} and {groups}"
+                f"in_channels and out_channels must be divisible by groups, got {in_channels}, "
+                f"{out_channels} and {groups}"
             )
         if padding_mode not in ("zeros", "reflect", "replicate", "circular")[: 1 if self.transposed else 4]:
             raise ValueError(f"{type(self).__name__} has no padding_mode {padding_mode!r}")

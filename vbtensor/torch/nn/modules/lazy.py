@@ -24,7 +24,7 @@ __all__ = [
 
 
 class _Lazy(Module):
-    """Until then it is a layer for 0 inputs. It then becomes an ordinary one, with the same parameter objects."""
+    """A layer for 0 inputs, which its first input makes an ordinary one with the same parameters."""
 
     _input_axis: ClassVar[int]  # of the input's features or channels
 
@@ -38,14 +38,14 @@ class _Lazy(Module):
             next(x for x in type(self).__mro__ if not issubclass(x, _Lazy)),
             vars(self).pop("_lazy_arguments"),
         )
-        full = kind(size, *args, **kwargs)
+        full = kind(size, *args, **kwargs)  # type: ignore[call-arg]
         for name, x in (self._parameters | self._buffers).items():
             if x is not None:
                 x.data = getattr(full, name).detach().to(x)
         vars(self).update(
             {name: size for name in ("in_features", "in_channels", "num_features") if name in vars(full)}
         )
-        self.__class__ = kind
+        self.__class__ = kind  # type: ignore[assignment]
 
     def __init_subclass__(cls) -> None:
         if cls.__module__ != __name__:
@@ -56,7 +56,7 @@ class _Lazy(Module):
         self._take_size(input.shape[self._input_axis])
         return self(input)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         if (given := state_dict.get(f"{prefix}weight", state_dict.get(f"{prefix}running_mean"))) is None:
             return super()._load_from_state_dict(state_dict, prefix, *args)
         by_row = given.ndim == 1 or getattr(self, "transposed", False)

@@ -80,7 +80,7 @@ class Module(Hooked, Saved):
             return self.add_module(name, value)
         elif isinstance(value, Buffer):
             self._drop_member(name, self._buffers)
-            return self.register_buffer(name, value, value.persistent)
+            return self.register_buffer(name, value, value.persistent)  # type: ignore[arg-type]
         elif name in self._buffers:
             return self.register_buffer(name, value, name not in self._non_persistent_buffers_set)
         return Stateful._assign(self, name, value)
@@ -188,14 +188,14 @@ class Module(Hooked, Saved):
         )
         return _once(found) if once else found
 
-    def named_parameters(
+    def named_parameters(  # type: ignore[override]
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
-    ) -> Iterator[tuple[str, Parameter]]:  # type: ignore[override]
+    ) -> Iterator[tuple[str, Parameter]]:
         return self._named_in("_parameters", prefix, recurse, remove_duplicate)
 
-    def named_buffers(
+    def named_buffers(  # type: ignore[override]
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
-    ) -> Iterator[tuple[str, Tensor]]:  # type: ignore[override]
+    ) -> Iterator[tuple[str, Tensor]]:
         return self._named_in("_buffers", prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:  # type: ignore[override]
@@ -211,7 +211,7 @@ class Module(Hooked, Saved):
         return (x for _, x in self.named_modules())
 
     def _walk(self, prefix: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any, bool | None]]:
-        """For a `vb.Module` that holds this one, and for the library: its own tensors, in their own layout."""
+        """For the library, and a `vb.Module` that holds this one: its tensors, in their own layout."""
         for name, x in (*self._parameters.items(), *self._buffers.items()):
             if x is not None:
                 saved = None if name in self._parameters else name not in self._non_persistent_buffers_set

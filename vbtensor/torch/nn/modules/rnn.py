@@ -48,7 +48,8 @@ class _Gated(Module):
         """The state as a list, once it and the input are known to fit."""
         if input.shape[-1] != self.input_size:
             raise RuntimeError(
-                f"input.size(-1) must be equal to input_size. Expected {self.input_size}, got {input.shape[-1]}"
+                f"input.size(-1) must be equal to input_size. Expected {self.input_size}, "
+                f"got {input.shape[-1]}"
             )
         shapes = shapes[: 1 + (self.mode == "LSTM")]
         parts = (

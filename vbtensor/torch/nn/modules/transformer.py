@@ -65,7 +65,7 @@ class _Layer(Module):
         self.activation = getattr(F, activation) if isinstance(activation, str) else activation
 
     def _round_block(self, x: Tensor, norm: Module, block: Callable[..., Tensor], *args: Any) -> Tensor:
-        return x + block(norm(x), *args) if self.norm_first else norm(x + block(x, *args))  # type: ignore[no-any-return]
+        return x + block(norm(x), *args) if self.norm_first else norm(x + block(x, *args))
 
     def _sa_block(self, x: Tensor, attn_mask: _Mask, key_padding_mask: _Mask, is_causal: bool = False) -> Any:
         masks = {"attn_mask": attn_mask, "key_padding_mask": key_padding_mask, "is_causal": is_causal}

@@ -41,7 +41,8 @@ def default_collate(batch: Sequence[Any]) -> Any:
         return _rebuilt(first, [default_collate([sample[key] for sample in batch]) for key in first])
     if not isinstance(first, Sequence):
         raise TypeError(
-            f"default_collate: batch must contain tensors, numpy arrays, numbers, dicts or lists; found {type(first)}"
+            "default_collate: batch must contain tensors, numpy arrays, numbers, "
+            f"dicts or lists; found {type(first)}"
         )
     if len(set(map(len, batch))) > 1:
         raise RuntimeError("each element in list of batch should be of equal size")

@@ -82,7 +82,8 @@ class DataLoader(Generic[T]):
         )
         if orders > (not is_stream) or (batch_sampler is not None and (batch_size != 1 or drop_last)):
             raise ValueError(
-                "DataLoader takes one of shuffle, sampler and batch_sampler, and none with an IterableDataset. A batch_sampler "
+                "DataLoader takes one of shuffle, sampler and batch_sampler, "
+                "and none with an IterableDataset. A batch_sampler "
                 "also takes the place of batch_size and drop_last."
             )
         if num_workers < 0:
@@ -131,7 +132,7 @@ class DataLoader(Generic[T]):
         )
 
     def _workers(self) -> tuple[list[WorkerInfo], Generators]:
-        """Each has a copy of the data set to set up, and what that does to the random generators is undone."""
+        """Each sets up a copy of the data set. What that does to the random generators is undone."""
         seed, generators = (
             int(_on_host(self.generator).integers(2**62)),
             Generators(self.dataset, self.collate_fn),
@@ -146,7 +147,7 @@ class DataLoader(Generic[T]):
         return workers, generators
 
     def _streams(self) -> Iterator[Any]:
-        """Each worker goes through the whole stream, unless that looks at `get_worker_info`. They take turns."""
+        """Workers take turns. Each reads the whole stream, unless that looks at `get_worker_info`."""
         workers, seeds = self._workers()[0], itertools.count()
         turns = deque(
             (worker, itertools.chain.from_iterable(map(self._stream, [worker.dataset]))) for worker in workers

@@ -85,12 +85,12 @@ class WeightedRandomSampler(Sampler[int]):
     def __init__(
         self, weights: Any, num_samples: int, replacement: bool = True, generator: Generator | None = None
     ) -> None:
-        self.weights = creation.as_tensor(weights, float)  # type: ignore[arg-type]
+        self.weights = creation.as_tensor(weights, float)
         self.num_samples, self.replacement, self.generator = num_samples, replacement, generator
 
     def __iter__(self) -> Iterator[int]:
         weights = np.array(self.weights)
-        return iter(
+        return iter(  # type: ignore[no-any-return]
             _on_host(self.generator)
             .choice(len(weights), len(self), self.replacement, weights / weights.sum())
             .tolist()

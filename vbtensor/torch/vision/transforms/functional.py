@@ -66,7 +66,7 @@ def to_tensor(pic: Any) -> Tensor:
     if not isinstance(pic, np.ndarray | Image.Image):
         raise TypeError(f"pic should be PIL Image or ndarray. Got {type(pic)}")
     pixels = np.atleast_3d(
-        np.asarray(pic.convert("L") if getattr(pic, "mode", "") == "1" else pic)
+        np.asarray(pic.convert("L") if getattr(pic, "mode", "") == "1" else pic)  # type: ignore[union-attr]
     ).transpose(2, 0, 1)
     if pixels.dtype == np.uint8:
         return wrap(from_host(np.divide(pixels, 255, dtype=dtypes.defaults.dtype, order="C")))
@@ -151,16 +151,16 @@ def pad(img: Picture, padding: Sizes, fill: Any = 0, padding_mode: str = "consta
         if padding_mode == "constant":
             return F.pad(img, (left, right, top, bottom), value=fill)
         rows, columns = (
-            np.pad(np.arange(n), pair, padding_mode)
+            np.pad(np.arange(n), pair, padding_mode)  # type: ignore[call-overload]
             for n, pair in zip(_sides(img), [(top, bottom), (left, right)], strict=True)
-        )  # type: ignore[call-overload]
+        )
         return img[..., rows[:, None], columns]
     if padding_mode == "constant":
         return ImageOps.expand(img, (left, top, right, bottom), _colour(img, fill))
     pixels = np.asarray(img)
     return Image.fromarray(
-        np.pad(pixels, [(top, bottom), (left, right), (0, 0)][: pixels.ndim], padding_mode)
-    )  # type: ignore[call-overload]
+        np.pad(pixels, [(top, bottom), (left, right), (0, 0)][: pixels.ndim], padding_mode)  # type: ignore[call-overload]
+    )
 
 
 def _colour(img: Image.Image, fill: Any) -> Any:
@@ -251,10 +251,12 @@ def affine(
 def rgb_to_grayscale(img: Picture, num_output_channels: int = 1) -> Picture:
     if not isinstance(img, Tensor):
         return img.convert("L").convert("L" if num_output_channels == 1 else "RGB")
-    if img.shape[-3] == 3:
-        red, green, blue = img.split(1, -3)
-        img = (0.2989 * red + 0.587 * green + 0.114 * blue).to(img.dtype)
-    return joining.cat([img] * num_output_channels, -3)
+    if img.shape[-3] == 1:
+        return img.clone()  # as in torchvision, whatever is asked for
+    red, green, blue = img.split(1, -3)
+    return joining.cat(
+        [(0.2989 * red + 0.587 * green + 0.114 * blue).to(img.dtype)] * num_output_channels, -3
+    )
 
 
 to_grayscale = rgb_to_grayscale

@@ -159,7 +159,7 @@ class RandomCrop(Settings, function=_random_crop):
 
 
 def _random_sides(img: Picture, scale: _Range, ratio: _Range, margin: int) -> tuple[int, int] | None:
-    """Two sides, with that share of the area and that ratio of the second to the first, if ten tries find some."""
+    """Two sides with that share of the area and ratio of second to first, if ten tries find some."""
     (height, width), draws = _sides(img), _on_host(None)
     for _ in range(10):
         area, shape = height * width * draws.uniform(*scale), math.exp(draws.uniform(*np.log(ratio)))

@@ -27,3 +27,14 @@ def _to_dtype(img: Tensor, dtype: dtypes.dtype, scale: bool) -> Any:
 class ToDtype(Settings, function=_to_dtype):
     dtype: dtypes.dtype
     scale: bool = False
+
+
+def _grey(img: Any, num_output_channels: int) -> Any:
+    grey = functional.rgb_to_grayscale(img, num_output_channels)
+    if isinstance(grey, Tensor) and grey.shape[-3] != num_output_channels:
+        return grey.repeat_interleave(num_output_channels, -3)
+    return grey
+
+
+class Grayscale(Settings, function=_grey):  # type: ignore[no-redef]
+    num_output_channels: int = 1
