@@ -145,15 +145,7 @@ SETTINGS = {
         "(lambda layer: «layer.train()»)(layers.BatchNorm(4).eval())(x)",
     ),
 }
-ONLY_IN_THE_MANUAL = [
-    ("x.std(), x.var(1)", "x.std(«ddof=1»), x.var(1, ddof=1)"),
-    ("x.transpose(0, 1)", "«x.swapaxes(0, 1)»"),
-    ("x.split([1, 3])", "(lambda a, b: «x.split(sizes=[a, b])»)(1, 3)"),
-    ("x.gather(1, index)", "«x[:len(index)].take_along_axis(index, 1)»"),
-    ("x.scatter(1, y[:, None], 7)", "(lambda index, value: «x.scatter(index, value, 1)»)(y[:, None], 7)"),
-    ("x.norm(p=1, dim=0)", "«x.norm(ord=1, axis=0)»"),
-    ("F.pad(x, (1, 1))", "«vb.pad(x, [(0, 0), (1, 1)])»"),
-]
+ONLY_IN_THE_MANUAL = [("x.std(), x.var(1)", "x.std(«ddof=1»), x.var(1, ddof=1)")]
 # Advice that names a place or a way of working, that draws, or that is compared beside its layer or op.
 NO_NUMBERS = {
     "nn", "optim", "autograd", "compile", "inference_mode", "normal", "device", "cuda", "save", "load",

@@ -1,10 +1,12 @@
 """PyTorch's own table of optimizers, `optim_db`, run through both sides."""
 
 import copy
+from unittest import mock
 
 import numpy as np
 
 import vbtensor.torch as ours
+from vbtensor.core import deferred
 
 SHAPES = [(3, 4), (5, 2), (2, 3, 2), ()]
 STEPS = 8  # RAdam first rectifies at the sixth
@@ -77,8 +79,12 @@ def table():
     return {info.optim_cls.__name__: info for info in optim_db}
 
 
+@mock.patch.object(deferred, "_RARE", -1)
 def outcome(name):
-    """(samples that are equal, samples that are refused, what went wrong)."""
+    """(samples that are equal, samples that are refused, what went wrong).
+
+    No op is compiled roughly: Muon rounds to bfloat16, where a fused multiply-add can tip a value over.
+    """
     import torch
 
     info, equal, refused, wrong = table()[name], 0, 0, []
