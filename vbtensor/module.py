@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from types import MethodType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, ParamSpec, Protocol, Self, TypeVar
@@ -29,6 +30,7 @@ from .ops.placement import destination, detach
 from .summary import summarize
 from .tensors import Parameter, Tensor
 
+_NO_SCOPE = nullcontext()
 P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
 
@@ -85,7 +87,8 @@ class Module(Stateful):
         forward = self.forward if context.observer is None else partial(_observed, self)
         if self._hooks:  # type: ignore[attr-defined]
             forward, args, kwargs = call_hooked, (self, forward, args, kwargs), {}  # type: ignore[assignment]
-        return called(self, forward, args, kwargs)  # type: ignore[no-any-return]
+        with scope_of(self):
+            return forward(*args, **kwargs)
 
     def register_forward_pre_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
@@ -411,14 +414,11 @@ def clear_grad(parameter: Tensor, set_to_none: bool) -> None:
         gradient.zero_()
 
 
-def called(module: object, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def scope_of(module: object) -> AbstractContextManager[Any]:
+    """What a call of the module runs in."""
     if context.capture is not None:
-        with jax.named_scope(type(module).__name__):  # the name that JAX's profiler shows
-            return forward(*args, **kwargs)
-    if context.grad:
-        return forward(*args, **kwargs)
-    with deferred.calling(id(module)):
-        return forward(*args, **kwargs)
+        return jax.named_scope(type(module).__name__)  # the name that JAX's profiler shows
+    return _NO_SCOPE if context.grad else deferred.calling(id(module))
 
 
 def _observed(module: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -102,5 +102,4 @@ def test_no_sequence_differs(first):
     import torch
 
     taken, refused = np.sum([sequence(torch, seed) for seed in range(first, first + 100)], 0)
-    print(taken, refused)
     assert taken >= 700 and refused <= taken / 25

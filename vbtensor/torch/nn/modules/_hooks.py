@@ -10,7 +10,7 @@ import vbtensor as vb
 from ....core.context import context
 from ....core.variable import Variable
 from ....hooked import BackwardHooks
-from ....module import called
+from ....module import scope_of
 from ..._core.calls import operand
 from ..._core.missing import unsupported
 from ..._core.state import State, wrap
@@ -41,7 +41,8 @@ class Hooked(vb.Module):
         if context.observer is not None:
             return context.observer(self, args, kwargs)
         if not (self._forward_pre_hooks or self._forward_hooks or self._backward_hooks):
-            return called(self, self.forward, args, kwargs)
+            with scope_of(self):
+                return self.forward(*args, **kwargs)
         for key, hook in list(self._forward_pre_hooks.items()):
             if key in self._forward_pre_hooks_with_kwargs:
                 args, kwargs = hook(self, args, kwargs) or (args, kwargs)
@@ -51,7 +52,8 @@ class Hooked(vb.Module):
         if self._backward_hooks and context.grad:
             watch = BackwardHooks(self, [_on_natives(hook) for hook in self._backward_hooks.values()])
             args = _through(watch.inputs, args)
-        output = called(self, self.forward, args, kwargs)
+        with scope_of(self):
+            output = self.forward(*args, **kwargs)
         for key, hook in list(self._forward_hooks.items()):
             new = hook(self, args, *[kwargs] * (key in self._forward_hooks_with_kwargs), output)
             output = output if new is None else new
