@@ -46,7 +46,7 @@ def test_a_program_needs_no_pytorch(tmp_path):
 
 
 def test_a_script_sees_what_python_would_show_it(tmp_path):
-    (tmp_path / "helper.py").write_text("import torch.nn.functional as F\nfrom torchvision import transforms")
+    (tmp_path / "helper.py").write_text("import torch.nn.functional as F\nimport torchvision.models.resnet")
     (tmp_path / "train.py").write_text(
         "import sys, helper, torch, vbtensor.torch\n"
         "assert torch is vbtensor.torch and helper.F is torch.nn.functional\n"

@@ -27,6 +27,8 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (13, 18, 3), np.uint8)
         transforms.Resize(7),
         transforms.Grayscale(3),
         transforms.ColorJitter(contrast=(1.4, 1.4)),
+        lambda image: F.rotate(image, 20, fill=9),
+        lambda image: F.affine(image, 10, (1, 2), 0.9, (3, 4)),
         lambda image: F.crop(image, -2, 3, 9, 20),
     ],
 )
@@ -35,6 +37,11 @@ def test_a_tensor_is_changed_as_pillow_changes_an_image(transform):
     wanted, got = np.array(transform(image)), transform(F.pil_to_tensor(image))
     assert got.dtype == torch.uint8
     np.testing.assert_allclose(got.permute(1, 2, 0).int().numpy(), wanted, atol=1)  # Pillow rounds on the way
+
+
+def test_a_third_of_a_turn_of_hue_moves_each_channel_on():
+    image = F.to_tensor(PIXELS)
+    torch.testing.assert_close(F.adjust_hue(image, 1 / 3), image.roll(1, 0))
 
 
 def test_only_version_two_repeats_a_grey_tensor():

@@ -41,6 +41,7 @@ from ._core.missing import missing_in as _missing_in
 from ._core.printing import set_printoptions as set_printoptions
 from ._core.strides import (
     Size as Size,
+    Tag as _Tag,
     channels_last as channels_last,
     channels_last_3d as channels_last_3d,
     contiguous_format as contiguous_format,
@@ -80,6 +81,7 @@ from .autograd.grad_mode import (
     no_grad as no_grad,
     set_grad_enabled as set_grad_enabled,
 )
+from .func import vmap as vmap
 from .serialization import load as load, save as save
 from .version import __version__ as __version__
 
@@ -96,5 +98,6 @@ if TYPE_CHECKING:  # these load when they are first used
 else:
     __getattr__ = _missing_in(__name__)
 
+layout = memory_format = _Tag
 half, float, double, cfloat, cdouble = float16, float32, float64, complex64, complex128
 short, int, long, bool = int16, int32, int64, _dtypes.bool_

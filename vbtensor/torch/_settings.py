@@ -5,9 +5,9 @@ import os
 from ..core.stateful import Stateful
 
 __all__ = [
-    "are_deterministic_algorithms_enabled", "get_float32_matmul_precision", "get_num_threads",
-    "set_float32_matmul_precision", "set_flush_denormal", "set_num_interop_threads", "set_num_threads",
-    "use_deterministic_algorithms",
+    "are_deterministic_algorithms_enabled", "get_float32_matmul_precision", "get_num_interop_threads",
+    "get_num_threads", "set_float32_matmul_precision", "set_flush_denormal", "set_num_interop_threads",
+    "set_num_threads", "use_deterministic_algorithms",
 ]  # fmt: skip
 
 
@@ -24,6 +24,10 @@ def get_num_threads() -> int:
 
 def set_num_threads(num: int) -> None:
     _now.threads = num
+
+
+def get_num_interop_threads() -> int:
+    return _now.threads
 
 
 def set_num_interop_threads(num: int) -> None:

@@ -51,6 +51,8 @@ class Tensor(Methods):
     def __init_subclass__(cls) -> None:
         if cls.__module__ != __name__ and not issubclass(cls, Parameter):
             raise unsupported("subclasses of Tensor, other than those of nn.Parameter")
+        if hasattr(cls, "__torch_function__") or hasattr(cls, "__torch_dispatch__"):
+            raise unsupported("__torch_function__ and __torch_dispatch__")
         register(cls)
 
     @property
@@ -277,6 +279,9 @@ class Tensor(Methods):
 
     def pin_memory(self) -> Tensor:
         return self.clone()
+
+    def apply_(self, callable: Callable[[Any], Any]) -> Self:
+        return self.copy_(self.new_tensor(list(map(callable, self.flatten().tolist()))).view(self.shape))  # type: ignore[return-value]
 
     def to_dense(self) -> Tensor:
         return self

@@ -98,6 +98,14 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]
     return (shown[0], pull, shown[1]) if has_aux else (shown, pull)
 
 
+def jvp(func: Function, primals: Any, tangents: Any, *, has_aux: bool = False) -> tuple[Any, ...]:
+    """The backward pass is linear in its seeds, and its own backward pass is the forward one."""
+    value, pull, *aux = vjp(func, *primals, has_aux=has_aux)
+    _, push = vjp(pull, _each(creation.zeros_like, value))
+    is_nested = any(x.requires_grad for x in _leaves((value, tangents)))
+    return value, _each(lambda y: y if is_nested else y.detach(), push(tangents)[0]), *aux
+
+
 def _vjp_for(func: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> tuple[Any, ...]:
     places = [range(len(args))[i] for i in ([argnums] if isinstance(argnums, int) else argnums)]
 

@@ -64,3 +64,17 @@ def gradcheck(
                 )
             return False
     return True
+
+
+def gradgradcheck(func: Callable[..., Any], inputs: Any, **settings: Any) -> bool:
+    """`gradcheck` of the backward pass, for random seeds."""
+    args = several(inputs)
+    seeds = [y.new_empty(y.shape).normal_().requires_grad_() for y in several(func(*args)) if y.requires_grad]
+
+    def gradients(*given: Any) -> Any:
+        xs = given[: len(args)]
+        outputs = [y for y in several(func(*xs)) if y.requires_grad]
+        sources = [x for x in xs if isinstance(x, Tensor) and x.requires_grad]
+        return grad(outputs, sources, given[len(args) :], create_graph=True, materialize_grads=True)
+
+    return gradcheck(gradients, (*args, *seeds), **settings)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -163,6 +164,9 @@ def _family(depth: int, block: type[_Block], layers: Sequence[int]) -> tuple[Cal
     return resnet, known
 
 
+# torchvision keeps them in a submodule, which programs import from.
+__path__: list[str] = []
+resnet = sys.modules[f"{__name__}.resnet"] = sys.modules[__name__]
 resnet18, ResNet18_Weights = _family(18, BasicBlock, (2, 2, 2, 2))
 resnet34, ResNet34_Weights = _family(34, BasicBlock, (3, 4, 6, 3))
 resnet50, ResNet50_Weights = _family(50, Bottleneck, (3, 4, 6, 3))

@@ -1,7 +1,7 @@
 """`torch.nn.utils`."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..._core.missing import missing_in
 from ..._ops import joining
@@ -24,6 +24,11 @@ from .weight_norm import remove_weight_norm as remove_weight_norm, weight_norm a
 
 if not TYPE_CHECKING:
     __getattr__ = missing_in(__name__)
+
+
+def skip_init(module_cls: Any, *args: Any, **kwargs: Any) -> Any:
+    """Its values are left open, so those of the usual initialisation serve."""
+    return module_cls(*args, **kwargs)
 
 
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:

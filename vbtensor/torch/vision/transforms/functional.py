@@ -206,9 +206,20 @@ def vflip(img: Picture) -> Picture:
     return img.flip(-2) if isinstance(img, Tensor) else ImageOps.flip(img)
 
 
-def _require_pillow(name: str, img: Picture) -> None:
-    if isinstance(img, Tensor):
-        raise unsupported(f"{name} of a tensor", "Apply it before ToTensor().")
+def _sampled(img: Tensor, back: Any, middle: Any, shift: Any, interpolation: Any, fill: Any) -> Tensor:
+    """The pixel at p is taken from `middle + back @ (p - middle - shift)`."""
+    size = np.array(get_image_size(img))
+    places = np.stack(np.meshgrid(*map(np.arange, size)), -1) + 0.5
+    grid = 2 * (middle + (places - middle - shift) @ back.T) / size - 1
+
+    def sample(x: Tensor) -> Any:
+        return F.grid_sample(x, x.new_tensor(grid).expand(len(x), -1, -1, -1), _mode(interpolation).value)
+
+    def filled(x: Tensor) -> Any:
+        inside = sample(x.new_ones(1, 1, *x.shape[2:]))
+        return sample(x) * inside + (1 - inside) * x.new_tensor(fill).view(-1, 1, 1)
+
+    return _as_batch(sample if fill is None else filled, img)
 
 
 def rotate(
@@ -219,7 +230,10 @@ def rotate(
     center: Any = None,
     fill: Any = None,
 ) -> Picture:
-    _require_pillow("rotate", img)
+    if isinstance(img, Tensor):
+        if expand:
+            raise unsupported("rotate of a tensor with expand=True", "Apply it before ToTensor().")
+        return affine(img, -angle, (0, 0), 1, 0, interpolation, fill, center)
     return img.rotate(angle, _resampling(interpolation), expand, center, fillcolor=_colour(img, fill))
 
 
@@ -233,11 +247,12 @@ def affine(
     fill: Any = None,
     center: Any = None,
 ) -> Picture:
-    _require_pillow("affine", img)
     turn, (across, down) = math.radians(angle), np.tan(np.radians([*np.ravel(shear), 0][:2]))
     rotation = np.array([[math.cos(turn), -math.sin(turn)], [math.sin(turn), math.cos(turn)]])
     back = np.linalg.inv(scale * rotation @ [[1, 0], [-down, 1]] @ [[1, -across], [0, 1]])
-    middle = np.array(img.size) / 2 if center is None else np.array(center)
+    middle = np.array(get_image_size(img)) / 2 if center is None else np.array(center)
+    if isinstance(img, Tensor):
+        return _sampled(img, back, middle, translate, interpolation, fill)
     matrix = np.column_stack([back, middle - back @ (middle + translate)])
     return img.transform(
         img.size,
@@ -286,8 +301,24 @@ def adjust_saturation(img: Picture, saturation_factor: float) -> Picture:
     return ImageEnhance.Color(img).enhance(saturation_factor)
 
 
+def _turned(img: Tensor, turns: float) -> Any:
+    """Its hue changes, and its largest and smallest channel values stay."""
+    top, (red, green, blue) = img.amax(-3, True), img.split(1, -3)
+    spread = top - img.amin(-3, True)
+    unit = spread.masked_fill(spread == 0, 1)
+    sixths = (2 + (blue - red) / unit).where(top == green, 4 + (red - green) / unit)
+    sixths = ((green - blue) / unit).where(top == red, sixths) + 6 * turns
+    phase = (sixths + img.new_tensor([5, 3, 1]).view(3, 1, 1)) % 6
+    return top - spread * phase.minimum(4 - phase).clamp(0, 1)
+
+
 def adjust_hue(img: Picture, hue_factor: float) -> Picture:
-    _require_pillow("adjust_hue", img)
+    if isinstance(img, Tensor):
+        if img.shape[-3] == 1:
+            return img
+        return convert_image_dtype(
+            _turned(convert_image_dtype(img) if img.dtype == dtypes.uint8 else img, hue_factor), img.dtype
+        )
     if len(img.getbands()) == 1:
         return img
     hue, *others = img.convert("HSV").split()
