@@ -17,6 +17,7 @@ from .adjacency import normalized_adjacency as normalized_adjacency
 from .compiler.branches import cond as cond, while_loop as while_loop
 from .compiler.control import checkpoint as checkpoint, scan as scan
 from .compiler.jit import Compiled as Compiled, jit as jit
+from .compiler.profiler import profile as profile
 from .core.context import (
     autocast as autocast,
     detect_anomaly as detect_anomaly,

@@ -418,7 +418,8 @@ def scope_of(module: object) -> AbstractContextManager[Any]:
     """What a call of the module runs in."""
     if context.capture is not None:
         return jax.named_scope(type(module).__name__)  # the name that JAX's profiler shows
-    return _NO_SCOPE if context.grad else deferred.calling(id(module))
+    scope = _NO_SCOPE if context.grad else deferred.calling(id(module))
+    return scope if context.profile is None else context.profile._inside(module, scope)
 
 
 def _observed(module: Any, /, *args: Any, **kwargs: Any) -> Any:

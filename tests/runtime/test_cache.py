@@ -120,9 +120,9 @@ def test_a_large_program_from_the_disk_is_split_once_that_repays(built, monkeypa
     as_in_a_new_process()
     loaded = vb.jit(deep)
     assert (loaded(x).item(), len(built)) == (expected, 1)
-    first = loaded._latest().executable.run
+    first = loaded._latest().executable._run
     assert [loaded(x).item() for _ in range(8)] == [expected] * 8
-    assert loaded._latest().executable.run is not first
+    assert loaded._latest().executable._run is not first
 
 
 def test_a_second_process_compiles_no_step_and_finds_its_native_kernels(tmp_path):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 
 from ..core import commit
+from ..core.context import context
 from ..core.devices import Device
 from ..core.signals import handled_outside_traces
 from ..core.tracing import is_concrete
@@ -79,11 +80,12 @@ class Executable:
         with handled_outside_traces():
             if device is None:
                 built = _build(jit, types, several)
-                self.run = jit(built.options or ALWAYS)
+                self._run = jit(built.options or ALWAYS)
             else:
                 built = self._find(device, description)
-                self.run = built.compiled
+                self._run = built.compiled
         compiled, self.calls_python = built.compiled, built.calls_python
+        self._compiled = compiled
         memory, places = compiled.memory_analysis(), jax.tree.leaves(compiled.output_shardings)
         spared = 0 if self.calls_python else memory.alias_size_in_bytes
         self._new_bytes = memory.output_size_in_bytes + memory.temp_size_in_bytes - spared
@@ -93,6 +95,11 @@ class Executable:
         self.calls_until_split = 0
         if built.options is None and self._fails_late and repays_splitting(memory.temp_size_in_bytes):
             self.calls_until_split = _PAGED_IN // memory.temp_size_in_bytes
+
+    def run(self, *arguments: Any) -> Any:
+        if context.profile is None:
+            return self._run(*arguments)
+        return context.profile._program(self._compiled, lambda: self._run(*arguments))
 
     def _find(self, device: Device, description: str | None) -> _Built:
         if description is None:
@@ -115,7 +122,7 @@ class Executable:
         self.calls_until_split -= 1
         if not self.calls_until_split:
             with handled_outside_traces():
-                self.run = _remember(self._key, _build(self._jit, self._types)).compiled
+                self._run = self._compiled = _remember(self._key, _build(self._jit, self._types)).compiled
 
     def is_sure_to_finish(self, inputs: Callable[[bool], Sequence[Any]]) -> bool:
         """Whether its inputs are sound and its memory is to be had. A failed call loses what it was donated.

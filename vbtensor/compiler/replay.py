@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import jax
+
 from ..core.backward import key_of, push
-from ..core.context import Mode
+from ..core.context import Mode, context
 from ..core.deferred.kinds import Kind, Signature
 from ..core.deferred.stretch import Pass, Recipe, Wires
 from ..core.graph import Graph, GraphNode, Value, forced
 from ..core.tape import Node
 from ..core.variable import wrap
 
+_NO_SCOPE = nullcontext()
 _ROUGH_BYTES = 2**19  # of the results of an op that may be compiled roughly
 
 
@@ -54,7 +58,8 @@ def replay(
             else:
                 node = nodes[first] = Node(op.op, list(operands(op, wires)), ())
                 _require_sound(given)
-                nodes[first], results = _apply(op, list(node.inputs or ()), graph)
+                with _scope(i, graph):
+                    nodes[first], results = _apply(op, list(node.inputs or ()), graph)
         except Exception as error:
             if graph is not None:
                 raise
@@ -71,6 +76,13 @@ def replay(
             if last_use[wire] == i:
                 slots.pop(wire, None)  # type: ignore[arg-type]
     return [forced(slots[slot]) for slot in recipe.outputs]
+
+
+def _scope(place: int, graph: Graph | None) -> AbstractContextManager[Any]:
+    """By which a profile finds an op's module. A program serves any modules, and so has only the place."""
+    if graph is not None:
+        return jax.named_scope(f"#{place}")
+    return Mode(module=context.modules[place]) if context.profile and context.modules else _NO_SCOPE
 
 
 def _require_sound(*operands: Sequence[Any]) -> None:

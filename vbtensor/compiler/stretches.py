@@ -34,6 +34,8 @@ _PLAINLY: dict[str, Any] = {
 def run(stretch: Stretch) -> None:
     if stretch.done:
         return None
+    if context.profile is not None and context.modules is not stretch.modules:
+        return Mode(modules=stretch.modules, module="")(run)(stretch)
     if context.capture is not None or trace_state() != EAGER:
         with outside_traces():
             return Mode(capture=None, guards=None)(run)(stretch)

@@ -6,7 +6,7 @@ import functools
 import inspect
 import threading
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
@@ -19,6 +19,7 @@ from .tracing import EAGER, trace_state
 if TYPE_CHECKING:
     from ..compiler.capture import Capture
     from ..compiler.guards import Guards
+    from ..compiler.profiler import profile
     from .tally import Tally
     from .variable import Variable
 
@@ -39,6 +40,9 @@ class Context(threading.local):
     tally: Tally | None = None  # hears of each built-in loss and metric, for `fit` and `evaluate`
     capture: Capture | None = None  # the function being traced by `vb.jit`, `scan` or `checkpoint`
     guards: Guards | None = None  # what the function being traced by `vb.jit` has read
+    profile: profile | None = None  # it times each launch
+    module = ""  # under a profile, the classes of the modules that are running, as in "Net/Linear"
+    modules: Sequence[str] = ()  # the same for each op of the stretch that is running
 
     def __init__(self) -> None:
         self.faults: deque[Any] = deque()  # verdicts of compiled range checks, not looked at yet

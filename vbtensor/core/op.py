@@ -68,6 +68,8 @@ class Op:
     def run(self, arrays: list[Any], wide: bool, needs: Sequence[bool] = ()) -> tuple[Any, Op | None]:
         """The result and, if any operand `needs` a gradient, the op from cotangents to those gradients."""
         with x64(wide):
+            if context.profile is not None and trace_state() == EAGER:
+                return context.profile._op(self, arrays, lambda: self.run(arrays, wide, needs))  # type: ignore[no-any-return]
             # Outside the `try`, so that errors in a user's kernel keep their traceback.
             if (router := Op.router) is not None and (result := router.forward(self, arrays)) is not None:
                 return result, None

@@ -12,10 +12,19 @@ from jax.interpreters import ad, batching, mlir
 from . import native
 
 Function = Callable[..., Any]
+PLAIN_FORM = "fell_back"  # the scope by which `vb.profile` knows that no form suited
 
 
 def always(*arrays: Any, **options: Any) -> bool:
     return True
+
+
+def fallen_back(plain: Function) -> Function:
+    def marked(*operands: Any, **options: Any) -> Any:
+        with jax.named_scope(PLAIN_FORM):
+            return plain(*operands, **options)
+
+    return marked
 
 
 class Form(NamedTuple):
@@ -38,6 +47,7 @@ class Tuned:
 
     def __init__(self, name: str, plain: Function, *forms: Form, multiple_results: bool = False) -> None:
         self.plain, self.forms = plain, forms
+        self._fall_back = fallen_back(plain) if forms else plain
         self._primitive = Primitive(name)
         self._primitive.multiple_results = multiple_results
 
@@ -51,7 +61,7 @@ class Tuned:
         chosen = {platform: self._choose(platform, operands, options) for platform in ("cpu", "cuda")}
         branches = {platform: partial(form.run, **options) for platform, form in chosen.items() if form}
         if not branches:
-            return self.plain(*operands, **options)
+            return self._fall_back(*operands, **options)
         return lax.platform_dependent(*operands, **branches, default=partial(self.plain, **options))
 
     def _choose(
@@ -156,7 +166,9 @@ class Tuned:
                 form = None
                 if platform and not shared:
                     form = self._choose(platform, operands, options, context.avals_out, exported)
-                return (form.run if form else self.plain)(*operands, **options)
+                return (form.run if form else self._fall_back if platform else self.plain)(
+                    *operands, **options
+                )
 
             lowering = mlir.lower_fun(partial(on_arrays, chosen), primitive.multiple_results)
             return lowering(context, *values, **options)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
+from ..context import context
 from ..devices import Device, as_device
 from .kinds import Kind, Signature
 
@@ -41,13 +42,15 @@ class Lazy:
 class Record:
     """An op with its operands. It holds its results weakly, so what no one wants is never worked out."""
 
-    __slots__ = ("inputs", "order", "results", "signature", "slot", "stretch", "tape", "thread", "trains")
+    __slots__ = (
+        "inputs", "module", "order", "results", "signature", "slot", "stretch", "tape", "thread", "trains"
+    )  # fmt: skip
 
     def __init__(
         self, signature: Signature | None, inputs: Sequence[Any], thread: Pending, trains: bool
     ) -> None:
         self.signature, self.inputs, self.thread = signature, inputs, thread
-        self.order = next(_clock)
+        self.order, self.module = next(_clock), context.module
         self.trains = trains  # whether it is part of training, or under `vb.jit`, and so is likely to repeat
         self.results: list[weakref.ref[Lazy]] = []
         self.stretch: Stretch | None = None  # once it is in one

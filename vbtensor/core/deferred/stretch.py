@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+from ..context import context
 from .kinds import Kind, Signature, kind_of
 from .records import Lazy, Link, Pending, Record
 
@@ -43,6 +44,7 @@ class Stretch:
         self._places: dict[int, int] = {}
         records = self._gather(roots)
         ops = tuple([self._describe(record) for record in records])
+        self.modules = [record.module for record in records] if context.profile else ()
         self.trains = any(record.trains for record in records)
         kinds = tuple([x.kind if type(x) is Lazy else kind_of(x) for x in self.inputs])
         results = [result for record in records for result in record.results]

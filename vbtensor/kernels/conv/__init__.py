@@ -15,7 +15,7 @@ from jax import Array, ShapeDtypeStruct
 from ...core.rewrites import fuses
 from .. import elementwise, native, pool
 from ..precision import at_least_float32
-from ..tuned import Form, Tuned, always
+from ..tuned import Form, Tuned, always, fallen_back
 from ..windows import Geometry, Shape
 from . import chunks, patches, plain, winograd
 from .layer import Layer
@@ -81,17 +81,16 @@ def _tuned(part: int) -> Tuned:
             and row.when(layer)
         )
 
-    in_chunks = chunks.summed if part == 2 else chunks.mapped
+    def in_xla(form: Any) -> Any:
+        in_chunks = partial(chunks.summed if part == 2 else chunks.mapped, form)
+        return fallen_back(in_chunks) if form is _PLAIN[part] else in_chunks
+
     forms = [
         Form("cpu", partial(_run_cpp, row.family, kernel, part), partial(fits, row), row.family)
         for row in _IN_CPP
         if (kernel := row.forms[part])
     ]
-    forms += [
-        Form("cpu", partial(in_chunks, form), partial(fits, row))
-        for row in _IN_XLA
-        if (form := row.forms[part])
-    ]
+    forms += [Form("cpu", in_xla(form), partial(fits, row)) for row in _IN_XLA if (form := row.forms[part])]
     return Tuned(_NAMES[part], _PLAIN[part], *forms)
 
 
