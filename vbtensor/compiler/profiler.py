@@ -187,7 +187,7 @@ def _own_times(spans: list[_Span]) -> dict[_Span, float]:
     times: dict[_Span, float] = defaultdict(float)
     running: set[_Span] = set()
     before = 0.0
-    for now, ends, span in sorted((at, i, span) for span in spans for i, at in enumerate(span[:2])):
+    for now, ends, span in sorted((at, i, x) for x in spans for i, at in enumerate(x[:2])):
         sharing = [each for each in running if not each[2].startswith(("while", "cond", "call"))] or running
         for each in sharing:
             times[each] += (now - before) / len(sharing)
