@@ -87,6 +87,7 @@ def sequence(real, seed, length=14):
     return len(steps), refused
 
 
+@ours.no_grad()
 def compare(theirs, mine, seed, steps):
     for i, (a, b) in enumerate(zip(theirs, mine, strict=True)):
         story = f"tensor {i} of seed {seed}, after {steps}"

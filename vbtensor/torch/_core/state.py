@@ -59,6 +59,7 @@ class State(Facade):
     _plain: ClassVar[type[Tensor]]
     _is_cut_off: bool = False  # a view that is an argument of a compiled function
     _was_moved: bool = False  # given other data while it had a history and shared memory
+    _left: tuple[Memory, int] | None = None  # the memory that a view then left, and its version
 
     def _start(self, held: vb.Tensor, order: Order = None, strides: Shape | None = None) -> None:
         shape = held._value.shape
@@ -90,6 +91,9 @@ class State(Facade):
 
     def _refreshed(self, link: Link) -> vb.Tensor:
         memory, traced = link.memory, context.capture is not None
+        if self._left and self._left[0].version() != self._left[1] and context.grad and not self._t.is_leaf:
+            # PyTorch would read the new strides as places in the old base.
+            raise unsupported("the gradient of a view that was given other .data, after a write to its base")
         if memory.host is not None:
             self._look_at_host(link)
         is_outside = self._t._capture is not context.capture  # its base may change between replays
@@ -106,7 +110,7 @@ class State(Facade):
                 )
             if not is_outside:
                 link.seen = memory.version()
-        if link.path is None and link.base is None and memory.host is None and not traced:
+        if link.path is None and link.base is None and memory.host is None and not (traced or self._left):
             self._take_over(memory)
         return self._t
 
@@ -186,6 +190,9 @@ class State(Facade):
             raise unsupported("giving a tensor that has a history .data of another shape or dtype")
         if not held.is_leaf and (self._claim or self._link):
             self._was_moved = True
+            lies_otherwise = (self._steps(), self._offset) != (other._steps(), other._offset)
+            if self._link and self._link.base is not None and lies_otherwise:
+                self._left = self._link.memory, self._link.memory.version()
         if self._claim is not None:
             held._handle()
             self._claim.memory.leave()
