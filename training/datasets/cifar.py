@@ -80,16 +80,16 @@ def _load(
 
 
 def read(
-    source: _Source, root: str | os.PathLike[str] | None, download: bool, key: str
+    source: _Source, root: str | os.PathLike[str] | None, download: bool, key: str, named: bool = False
 ) -> tuple[list[tuple[NDArray[np.uint8], NDArray[np.int32]]], list[str]]:
-    """The training and the test set as bytes, and the names of the classes if the files have them."""
+    """The training and the test set as bytes, and with `named` any class names that the files have."""
     place, found, classes = _find(source, root, download), {}, []
     for name, data in _unpacked(source, place) if place.is_dir() else _packed(source, place):
         try:
-            if name == source.meta:
-                classes = _fields(data).get(key.replace("labels", "label_names"), [])
-            else:
+            if name != source.meta:
                 found[name.removesuffix(".bin")] = _batch(source, data, name.endswith(".bin"), key)
+            elif named:
+                classes = _fields(data).get(key.replace("labels", "label_names"), [])
         except ValueError as error:
             raise ValueError(
                 f"{source.name}: cannot read {name} in {place}: {error}. Get the files again."

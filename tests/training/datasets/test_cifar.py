@@ -39,6 +39,11 @@ def test_every_published_form_gives_the_same(tmp_path, binary, place):
     np.testing.assert_allclose(images[1, 2, 3] * 255, ROWS[1, 2 * 32 + 3 :: 1024], 1e-6)
 
 
+def test_the_file_of_class_names_plays_no_part(tmp_path):
+    (write(tmp_path / "batches") / "batches.meta").write_bytes(b"cut off")
+    assert datasets.cifar10(tmp_path / "batches")[1][1].tolist() == [5, 9]
+
+
 def test_cifar100_has_two_kinds_of_label(tmp_path):
     for name in "train", "test":
         (tmp_path / f"{name}.bin").write_bytes(np.c_[np.uint8([[1, 99], [19, 0]]), ROWS].tobytes())

@@ -118,7 +118,7 @@ class CIFAR10(_InMemory):
 
     def _read(self, download: bool) -> None:
         source, key = self._source
-        splits, self.classes = cifar.read(source, self.root, download, key)
+        splits, self.classes = cifar.read(source, self.root, download, key, named=True)
         self.data, labels = splits[not self.train]
         self.targets = labels.tolist()
 
