@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from functools import partial
 from types import MethodType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, ParamSpec, Protocol, Self, TypeVar
@@ -13,7 +13,7 @@ import numpy as np
 
 from . import pytree
 from .core import commit, deferred, faults
-from .core.context import context, no_grad
+from .core.context import AS_IT_IS, context, no_grad
 from .core.devices import DeviceLike
 from .core.dispatch import TensorLike
 from .core.dtypes import COMPLEX, FLOATS, INEXACT, DTypeLike, complex64, complex128, float32, float64
@@ -30,7 +30,6 @@ from .ops.placement import destination, detach
 from .summary import summarize
 from .tensors import Parameter, Tensor
 
-_NO_SCOPE = nullcontext()
 P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
 
@@ -418,7 +417,7 @@ def scope_of(module: object) -> AbstractContextManager[Any]:
     """What a call of the module runs in."""
     if context.capture is not None:
         return jax.named_scope(type(module).__name__)  # the name that JAX's profiler shows
-    scope = _NO_SCOPE if context.grad else deferred.calling(id(module))
+    scope = AS_IT_IS if context.grad else deferred.calling(id(module))
     return scope if context.profile is None else context.profile._inside(module, scope)
 
 

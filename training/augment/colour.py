@@ -83,17 +83,16 @@ def _jitter(
     y = jnp.clip(x * brightness, 0, 1)
     y = jnp.clip(contrast * y + (1 - contrast) * _grey(y).mean((1, 2), keepdims=True), 0, 1)
     y = jnp.clip(saturation * y + (1 - saturation) * _grey(y), 0, 1)
-    return (_turned(y, hue) if turns and x.shape[3] == 3 else y).astype(x.dtype)
+    return (turned(y, hue) if turns and x.shape[3] == 3 else y).astype(x.dtype)
 
 
-def _turned(x: jax.Array, turn: jax.Array) -> jax.Array:
+def turned(x: jax.Array, turn: jax.Array) -> jax.Array:
     """Through HSV, whose hue is counted here in sixths of the circle."""
     value, (red, green, blue) = x.max(3, keepdims=True), jnp.split(x, 3, 3)
     chroma = value - x.min(3, keepdims=True)
     unit = jnp.where(chroma == 0, 1, chroma)
-    hue = jnp.where(
-        (red >= green)
-        & (red >= blue),  # not `value == red`: XLA may work x out twice, and round it otherwise
+    hue = jnp.where(  # not by `value == red`: XLA may work x out twice, and round it otherwise
+        (red >= green) & (red >= blue),
         (green - blue) / unit,
         jnp.where(green >= blue, 2 + (blue - red) / unit, 4 + (red - green) / unit),
     )

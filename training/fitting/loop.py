@@ -83,8 +83,7 @@ def fit(
     if not isinstance(optimizer, Optimizer):
         raise TypeError(
             f"fit: optimizer is a {type(optimizer).__name__}. Write fit(model, optimizer, loss, data), "
-            "with one of "
-            "`training`'s optimizers."
+            "with one of `training`'s optimizers."
         )
     if ema is not None and getattr(ema, "model", None) is not model:
         raise ValueError("fit: ema must be an average of this model. Write ema=training.EMA(model).")

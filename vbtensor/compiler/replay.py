@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
 
 from ..core.backward import key_of, push
-from ..core.context import Mode, context
+from ..core.context import AS_IT_IS, Mode, context
 from ..core.deferred.kinds import Kind, Signature
 from ..core.deferred.stretch import Pass, Recipe, Wires
 from ..core.graph import Graph, GraphNode, Value, forced
 from ..core.tape import Node
 from ..core.variable import wrap
 
-_NO_SCOPE = nullcontext()
 _ROUGH_BYTES = 2**19  # of the results of an op that may be compiled roughly
 
 
@@ -82,7 +81,7 @@ def _scope(place: int, graph: Graph | None) -> AbstractContextManager[Any]:
     """By which a profile finds an op's module. A program serves any modules, and so has only the place."""
     if graph is not None:
         return jax.named_scope(f"#{place}")
-    return Mode(module=context.modules[place]) if context.profile and context.modules else _NO_SCOPE
+    return Mode(module=context.modules[place]) if context.profile and context.modules else AS_IT_IS
 
 
 def _require_sound(*operands: Sequence[Any]) -> None:

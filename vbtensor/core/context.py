@@ -49,7 +49,7 @@ class Context(threading.local):
 
 
 context = Context()
-_AS_IT_IS = nullcontext()
+AS_IT_IS = nullcontext()
 
 
 class Mode:
@@ -152,7 +152,7 @@ def matmul_precision() -> str | None:
 def x64(needed: bool = True) -> AbstractContextManager[Any]:
     """Enter JAX's 64-bit mode, and tell a trace in progress that its program will need it too."""
     if not needed:
-        return _AS_IT_IS
+        return AS_IT_IS
     if context.capture is not None:
         context.capture.wide = True
     return jax.enable_x64(True)  # type: ignore[no-any-return]

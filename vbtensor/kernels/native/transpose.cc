@@ -5,11 +5,10 @@
 KERNEL(transpose) {
   constexpr Index kTile = 16, kTaskValues = 1 << 15;
   const Index batch = call.operand(0).shape(0), rows = call.operand(0).shape(1), columns = call.operand(0).shape(2);
-  const Index each = (kTaskValues - 1) / (rows * columns) + 1;
   const real* x = call.operand(0).data();
   real* y = call.result(0).data();
-  call.parallel((batch + each - 1) / each, [=](Index task) {
-    for (Index n = task * each; n < min(batch, (task + 1) * each); ++n) {
+  call.parallel(batch, divide_up(kTaskValues, rows * columns), [=](Index begin, Index end) {
+    for (Index n = begin; n < end; ++n) {
       const real* __restrict from = x + n * rows * columns;
       real* __restrict to = y + n * rows * columns;
       for (Index top = 0; top < rows; top += kTile) {

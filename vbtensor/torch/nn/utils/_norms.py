@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import vbtensor as vb
 
 from ..._core.calls import axis_of
@@ -9,6 +11,12 @@ from ..._tensor import Tensor
 from .. import functional as F
 from ..modules.conv import ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from ..modules.module import Module
+
+
+def hook_key(module: Module, kind: type[Any], name: str) -> int | None:
+    """That of the module's hook of this kind for the tensor of this name."""
+    hooks = module._forward_pre_hooks.items()
+    return next((key for key, hook in hooks if isinstance(hook, kind) and hook.name == name), None)
 
 
 def lengths(weight: Tensor, dim: int) -> Tensor:

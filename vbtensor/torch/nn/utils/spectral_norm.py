@@ -8,7 +8,7 @@ from ..._core.missing import missing_in
 from ..._core.state import run_python_each_time
 from ..._tensor import Parameter, Tensor
 from ..modules.module import Module
-from ._norms import as_matrix, iterate, output_dim, random_vectors, require_iterations
+from ._norms import as_matrix, hook_key, iterate, output_dim, random_vectors, require_iterations
 
 M = TypeVar("M", bound=Module)
 _SUFFIXES = "_orig", "_u", "_v"
@@ -41,15 +41,10 @@ class SpectralNormStateDictHook:
         local_metadata.setdefault("spectral_norm", {})[f"{self.fn.name}.version"] = 1
 
 
-def _key(module: Module, name: str) -> int | None:
-    hooks = module._forward_pre_hooks.items()
-    return next((key for key, hook in hooks if isinstance(hook, SpectralNorm) and hook.name == name), None)
-
-
 def spectral_norm(
     module: M, name: str = "weight", n_power_iterations: int = 1, eps: float = 1e-12, dim: int | None = None
 ) -> M:
-    if _key(module, name) is not None:
+    if hook_key(module, SpectralNorm, name) is not None:
         raise RuntimeError(f"{name} has a spectral_norm already.")
     if (weight := module._parameters[name]) is None:
         raise ValueError(f"spectral_norm: {name} is None.")
@@ -66,7 +61,7 @@ def spectral_norm(
 
 
 def remove_spectral_norm(module: M, name: str = "weight") -> M:
-    if (key := _key(module, name)) is None:
+    if (key := hook_key(module, SpectralNorm, name)) is None:
         raise ValueError(f"spectral_norm of '{name}' not found in {module}")
     hook: Any = module._forward_pre_hooks.pop(key)
     weight = hook.compute_weight(module, False).detach()

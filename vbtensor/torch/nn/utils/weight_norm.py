@@ -8,7 +8,7 @@ from ..._core.missing import missing_in
 from ..._core.state import run_python_each_time
 from ..._tensor import Parameter, Tensor
 from ..modules.module import Module
-from ._norms import lengths, with_lengths
+from ._norms import hook_key, lengths, with_lengths
 
 M = TypeVar("M", bound=Module)
 
@@ -25,13 +25,8 @@ class WeightNorm:
         setattr(module, self.name, self.compute_weight(module))
 
 
-def _key(module: Module, name: str) -> int | None:
-    hooks = module._forward_pre_hooks.items()
-    return next((key for key, hook in hooks if isinstance(hook, WeightNorm) and hook.name == name), None)
-
-
 def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
-    if _key(module, name) is not None:
+    if hook_key(module, WeightNorm, name) is not None:
         raise RuntimeError(f"{name} has a weight_norm already.")
     hook, weight = WeightNorm(name, dim), module._parameters.pop(name)
     module.register_parameter(f"{name}_g", Parameter(lengths(weight.detach(), hook.dim)))
@@ -42,7 +37,7 @@ def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
 
 
 def remove_weight_norm(module: M, name: str = "weight") -> M:
-    if (key := _key(module, name)) is None:
+    if (key := hook_key(module, WeightNorm, name)) is None:
         raise ValueError(f"weight_norm of '{name}' not found in {module}")
     weight = module._forward_pre_hooks.pop(key).compute_weight(module)  # type: ignore[attr-defined]
     for suffix in "", "_g", "_v":

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
+from ....core.dispatch import apply
 from ..._core import dtypes
 from ..._core.host import from_host, on_host
 from ..._core.missing import missing_in, unsupported
@@ -17,9 +18,13 @@ from ..._core.state import wrap
 from ..._ops import creation, joining
 from ..._tensor import Tensor
 from ...nn import functional as F
-from ...nn.functional._layout import Sizes, each
+from ...nn.functional._layout import Sizes, channels_last, each
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:  # in the source tree it lies beside the package
+    from training.augment.colour import turned
+else:
+    from ....training.augment.colour import turned
+
     __getattr__ = missing_in(__name__)
 
 Picture = Any  # one of Pillow's images, or a tensor (..., channels, height, width)
@@ -301,15 +306,9 @@ def adjust_saturation(img: Picture, saturation_factor: float) -> Picture:
     return ImageEnhance.Color(img).enhance(saturation_factor)
 
 
-def _turned(img: Tensor, turns: float) -> Any:
-    """Its hue changes, and its largest and smallest channel values stay."""
-    top, (red, green, blue) = img.amax(-3, True), img.split(1, -3)
-    spread = top - img.amin(-3, True)
-    unit = spread.masked_fill(spread == 0, 1)
-    sixths = (2 + (blue - red) / unit).where(top == green, 4 + (red - green) / unit)
-    sixths = ((green - blue) / unit).where(top == red, sixths) + 6 * turns
-    phase = (sixths + img.new_tensor([5, 3, 1]).view(3, 1, 1)) % 6
-    return top - spread * phase.minimum(4 - phase).clamp(0, 1)
+def _turned(img: Tensor, turns: float) -> Tensor:
+    pixels = img.reshape(-1, *img.shape[-3:])._in(order := channels_last(4))
+    return wrap(apply(turned, pixels, float(turns)), order).reshape(img.shape)
 
 
 def adjust_hue(img: Picture, hue_factor: float) -> Picture:
