@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-peers lint bench
+.PHONY: demo test test-peers test-sanitized lint bench
 
 # ARGS goes to the program: make demo ARGS="--download --epochs 5"
 demo: $(VENV)/.installed
@@ -15,6 +15,12 @@ test: $(VENV)/.installed-test
 # The tests that compare with PyTorch or download pretrained weights, and the long sweeps.
 test-peers: $(VENV)/.installed-test $(VENV)/.installed-peers
 	$(BIN)/python -m pytest -n 2 -m "torch or download or sweep" $(ARGS)
+
+# The native kernels under the address sanitizer. It needs GCC. Python itself leaks by design.
+test-sanitized: $(VENV)/.installed-test
+	CXX="g++ -fsanitize=address --param asan-stack=0" ASAN_OPTIONS=detect_leaks=0 \
+	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
+	$(BIN)/python -m pytest -n 2 tests/kernels/native -k 'not fused' $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/python -m ruff check .

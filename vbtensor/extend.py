@@ -33,6 +33,7 @@ from .ops.arguments import (
 from .ops.attention import attention_weights
 from .ops.autograd import write_from_gradients
 from .ops.conv import PADDING_MODES
+from .ops.linalg import checked_linear
 from .ops.parameter_state import ParameterState
 from .ops.random import random_state_kept, sample
 from .ops.recurrent import recur
@@ -51,7 +52,7 @@ __all__ = [
     "as_sizes", "one_of", "refuse", "takes_complex", "PADDING_MODES", "require_broadcast", "working_in",
     "DType", "FLOATS", "INEXACT", "INTEGERS", "x64", "wrap", "unwrap", "nests",
     # Ops that only layers need
-    "attention_weights", "recur", "sample",
+    "attention_weights", "checked_linear", "recur", "sample",
     # Optimizers
     "UpdateRule", "AdamRule", "ParameterState", "RuleState", "write_from_gradients", "clear_grad",
     # Loops over compiled steps

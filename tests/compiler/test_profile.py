@@ -65,7 +65,7 @@ def test_the_dialects_modules_are_named_too():
 
 @pytest.mark.parametrize(("side", "plain"), [(3, False), (9, True)])
 def test_an_op_that_no_tuned_form_suits_is_marked(mode, side, plain):
-    filters = vb.randn(side, side, 1, 32)
+    filters = vb.randn(side, side, 1, 32 if side == 3 else 32 * 33)
     convolve = mode(lambda x: vb.conv2d(x, filters, padding=1, groups=32))
     with vb.profile() as found:
         convolve(vb.tensor(np.tile(X, (4, 1, 1, 1)))).numpy()
@@ -84,6 +84,11 @@ def test_an_error_ends_the_profile_and_one_cannot_nest():
 
 
 def test_time_is_shared_out_once():
-    spans = [(0, 10, "while.1"), (1, 2, "dot"), (6, 7, "end: dot"), (5, 9, "add")]
-    times = profiler._own_times(profiler._joined(spans))
-    assert {name: time for (_, _, name), time in times.items()} == {"while.1": 2, "dot": 5, "add": 3}
+    spans = [(0, 10, "while.1"), (1, 2, "dot"), (6, 7, "end: dot"), (5, 9, "add"), (8, 9, "sum")]
+    times = profiler._own_times(*profiler._joined(spans))
+    assert {name: time for (_, _, name), time in times.items()} == {
+        "while.1": 2,
+        "dot": 4,
+        "add": 3.5,
+        "sum": 0.5,
+    }

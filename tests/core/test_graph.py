@@ -165,12 +165,12 @@ def test_a_chain_far_longer_than_pythons_stack_runs():
 
 
 def test_each_op_names_its_operands_options_module_and_line():
-    model = layers.Sequential(layers.Linear(2, 3), layers.GELU(approximate=True))
+    model = layers.Sequential(layers.Linear(2, 3), layers.Tanh(), layers.GELU(approximate=True))
     step, line = vb.jit(lambda x: model(x).sum().backward()), inspect.currentframe().f_lineno
     step(vb.ones(4, 2))
-    linear, gelu, *_, last = step.ops()
+    linear, _, gelu, *_, last = step.ops()
     assert linear[:5] == ("linear", (None,) * 3, {}, ((4, 3),), "Sequential/Linear")
-    assert gelu[:3] == ("gelu", (0,), {"approximate": True}) and gelu.line == f"{__file__}:{line}"
+    assert gelu[:3] == ("gelu", (1,), {"approximate": True}) and gelu.line == f"{__file__}:{line}"
     assert (last.name, last.module, last.shapes) == ("linear_backward", linear.module, ((2, 3), (3,)))
 
 

@@ -27,7 +27,7 @@ def under_vmap(op):
 # name: (the tuned form, the plain form, the operands' shapes)
 OPS = {
     "attention": (
-        *(partial(attention, mask=mask, causal=True, scale=0.3) for mask in (None, np.True_)),
+        *under_vmap(partial(attention, mask=None, causal=True, scale=0.3)),
         [(2, 2, 50, 9)] * 3,
     ),
     "lstm": (partial(lstm, recurrent.lstm_gates), partial(lstm, lambda *a: recurrent.lstm_gates(*a)), LSTM),

@@ -5,13 +5,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from vbtensor.kernels.norm import batch as norm
+from vbtensor.kernels import norm
 from vbtensor.kernels.norm.moments import moments
 
 
 def ours(x, weight, bias):
     running = jnp.ones(x.shape[-1], x.dtype)
-    return norm.batch_norm_training(x, running, running, weight, bias, eps=1e-3, momentum=0.1)[0]
+    own = norm.batch_statistics(x, running, running, eps=1e-3, momentum=0.1)[0]
+    return norm.batch_norm_training(x, own, weight, bias)
 
 
 def plain(x, weight, bias):

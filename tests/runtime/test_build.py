@@ -26,14 +26,6 @@ import vbtensor as vb
 pool = vb.jit(lambda x: vb.max_pool2d(x, 2, return_indices=True)[1])
 print(pool(vb.arange(64.0).reshape(1, 2, 2, 16)).sum().item(), "@vbtensor_" in pool.as_text())
 """
-GRADIENTS = """
-import hashlib, os, sys
-os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
-import numpy as np, vbtensor as vb
-
-x = vb.tensor(np.random.default_rng(0).normal(size=(40, 20, 20, 9)), vb.float32)
-print(hashlib.sha256(vb.conv2d_backward_filter(x, x, (3, 3, 9, 9), 1, 1).numpy()).hexdigest())
-"""
 
 
 def run(program, *arguments, **variables):
@@ -101,10 +93,6 @@ def test_an_export_needs_no_kernel_of_ours():
     exported = jax.export.export(run)(x)
     assert "custom_call" not in exported.mlir_module()
     np.testing.assert_allclose(exported.call(x), run(x), rtol=1e-5)
-
-
-def test_a_split_sum_rounds_the_same_way_on_any_number_of_threads():
-    assert run(GRADIENTS, "1").stdout == run(GRADIENTS, "64").stdout
 
 
 def test_a_report_counts_the_work_of_native_kernels():

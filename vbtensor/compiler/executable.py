@@ -12,7 +12,7 @@ from ..core.context import context
 from ..core.devices import Device
 from ..core.signals import handled_outside_traces
 from ..core.tracing import is_concrete
-from ..runtime import cache
+from ..runtime import allocator, cache
 from ..runtime.options import ALWAYS, Options, repays_splitting, suited
 
 Jit = Callable[[Options], Any]  # it must keep unused arguments, or the text would not say which are which
@@ -20,7 +20,7 @@ Jit = Callable[[Options], Any]  # it must keep unused arguments, or the text wou
 _LARGE = 2**24  # bytes of scratch
 _ROOM_LASTS = 0.02  # seconds. Asking at every call would add a tenth to a small step
 _MOST_SHARED = 64
-_PAGED_IN = 2**35  # bytes of scratch whose page faults take about as long as compiling a large program
+_PAGED_IN = 2**34  # bytes of scratch whose page faults take about as long as compiling a large program
 
 
 class _Built(NamedTuple):
@@ -92,6 +92,8 @@ class Executable:
         self.peak_bytes = memory.argument_size_in_bytes + self._new_bytes
         self._devices = list({device for place in places for device in place.addressable_devices})
         self._fails_late, self._has_room_until = commit.fails_late(), 0.0
+        if self._new_bytes >= _LARGE:
+            allocator.hand_back()
         self.calls_until_split = 0
         if built.options is None and self._fails_late and repays_splitting(memory.temp_size_in_bytes):
             self.calls_until_split = _PAGED_IN // memory.temp_size_in_bytes

@@ -146,7 +146,7 @@ class profile:
                     marks.append(span)
         marks.sort()
         totals: dict[_Label, float] = defaultdict(float)
-        for (start, _, name), nanoseconds in _own_times(_joined(spans)).items():
+        for (start, _, name), nanoseconds in _own_times(*_joined(spans)).items():
             place = bisect.bisect(marks, (start,)) - 1
             if place >= 0 and start <= marks[place][1]:
                 label = self._launches[int(marks[place][2].removeprefix(_MARK))](name)
@@ -169,26 +169,35 @@ def _events(path: Path) -> list[tuple[Any, bool]]:
         ]
 
 
-def _joined(spans: list[_Span]) -> list[_Span]:
-    """An instruction that hands its work to other threads lasts until an event named "end: " and its name."""
+def _joined(spans: list[_Span]) -> tuple[list[_Span], set[_Span]]:
+    """The instructions, and those that handed their work to other threads.
+
+    These last until an event named "end: " and their name, which may come only after what they set off.
+    """
     joined: list[_Span] = []
+    handed: set[_Span] = set()
     latest: dict[str, int] = {}
     for start, end, name in sorted(spans):
         if not name.startswith("end: "):
             latest[name] = len(joined)
             joined.append((start, end, name))
-        elif (i := latest.get(name.removeprefix("end: "))) is not None:
-            joined[i] = joined[i][0], max(end, joined[i][1]), joined[i][2]
-    return joined
+        elif (i := latest.get(name.removeprefix("end: "))) is not None and start > joined[i][1]:
+            joined[i] = joined[i][0], end, joined[i][2]
+            handed.add(joined[i])
+    return joined, handed
 
 
-def _own_times(spans: list[_Span]) -> dict[_Span, float]:
-    """Those that run at one moment share it, so the times add up. A loop or a branch yields to its body."""
+def _own_times(spans: list[_Span], handed: set[_Span]) -> dict[_Span, float]:
+    """Those that run at one moment share it, so the times add up.
+
+    A loop, a branch or one that was handed on yields to whatever began after it.
+    """
     times: dict[_Span, float] = defaultdict(float)
     running: set[_Span] = set()
     before = 0.0
     for now, ends, span in sorted((at, i, x) for x in spans for i, at in enumerate(x[:2])):
-        sharing = [each for each in running if not each[2].startswith(("while", "cond", "call"))] or running
+        busy = [x for x in running if x not in handed and not x[2].startswith(("while", "cond", "call"))]
+        sharing = busy or sorted(running)[-1:]
         for each in sharing:
             times[each] += (now - before) / len(sharing)
         (running.discard if ends else running.add)(span)

@@ -134,7 +134,7 @@ class GraphNode(Node):
                     parents = [p if node.parents[0] else None for p in parents] + list(node.parents[1:])
                     inputs += node.inputs[1:]
                 self.op = op_of(fused, tuple(item for node in chain for item in node.op.options.items()))
-                self.inputs, self.parents = inputs, parents
+                self.inputs, self.parents, self.site = inputs, parents, chain[0].site
                 return
 
     def _sole_source(self) -> GraphNode | None:
@@ -143,6 +143,7 @@ class GraphNode(Node):
             return None
         node = self.inputs[0].node
         unseen = node.results is None and node.users == 1 and all(held() is None for held in node.holders)
+        unseen = unseen and node._hooks is None
         linked = self.parents[0] is None or self.parents[0][0] is node
         return node if unseen and linked and node.site.settings == self.site.settings else None
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from . import native
+from .dropout import dropout, has_same_bits
 from .reductions import softmax
 from .tuned import Form, Tuned
 from .two_passes import two_passes
@@ -40,19 +41,22 @@ def attention_weights(q: Array, k: Array, mask: Array | None, *, causal: bool, s
     return softmax(scores, axis=-1)
 
 
-def weighted_values(weights: Array, v: Array) -> Array:
-    return jnp.matmul(weights.astype(v.dtype), v)
-
-
-def attention(q: Array, k: Array, v: Array, mask: Array | None, *, causal: bool, scale: float) -> Array:
-    # A mask stays with the plain form, which alone promises zeros for a query that sees nothing.
-    if mask is not None:
-        return weighted_values(attention_weights(q, k, mask, causal=causal, scale=scale), v)
-    y: Array = _attention(q, k, v, causal=causal, scale=scale)[0]
+def attention(
+    q: Array, k: Array, v: Array, mask: Array | None, *dropping: Any, causal: bool, scale: float
+) -> Array:
+    """`dropping` is nothing, or dropout's key and p."""
+    y: Array = _attention(q, k, v, mask, *dropping, causal=causal, scale=scale)[0]
     return y
 
 
-def _suits_cpp(q: Array, k: Array, v: Array, **_: object) -> bool:
+def _plain(
+    q: Array, k: Array, v: Array, mask: Any = None, *dropping: Any, causal: bool, scale: float, **_: object
+) -> list[Array]:
+    weights = attention_weights(q, k, mask, causal=causal, scale=scale)
+    return [jnp.matmul((dropout(weights, *dropping) if dropping else weights).astype(v.dtype), v)]
+
+
+def _suits_cpp(q: Array, k: Array, v: Array, mask: Array | None, *dropping: Any, **_: object) -> bool:
     """Short sequences do not repay packing the keys. XLA does as well on wide heads, and shares out a few."""
     if (
         q.ndim != 4
@@ -61,26 +65,50 @@ def _suits_cpp(q: Array, k: Array, v: Array, **_: object) -> bool:
         or v.shape[:2] != q.shape[:2]
     ):
         return False
+    if dropping and (jnp.ndim(dropping[1]) or not has_same_bits()):
+        return False
     batch, heads, queries, width = q.shape
-    return min(queries, k.shape[2]) >= 48 and max(width, v.shape[3]) <= 128 and batch * heads >= 4
+    return min(queries, k.shape[2]) >= 16 and max(width, v.shape[3]) <= 128 and batch * heads >= 4
 
 
-def _run_native(*arrays: Array, causal: bool, scale: float) -> list[Array]:
-    """From q, k and v the output, or with its cotangent their gradients.
+def _in_cpp(q: Array, k: Array, v: Array, mask: Array | None, *dropping: Any, **options: Any) -> Any:
+    """The C++ takes a mask that is added, with four axes and all the keys."""
+    working = jnp.promote_types(q.dtype, jnp.float32)
+    if mask is None and not dropping:
+        return _cpp_passes[0](q, k, v, **options)
+    mask = jnp.zeros(1) if mask is None else jnp.where(mask, 0, -jnp.inf) if mask.dtype == bool else mask
+    mask = jnp.broadcast_to(mask.astype(working), (*(1, 1, 1, 1, *mask.shape)[-4:-1], k.shape[2]))
+    if not dropping:
+        return _cpp_passes[1](q, k, v, mask, **options)
+    return _cpp_passes[3](q, k, v, mask, dropping[0], jnp.asarray(dropping[1], working), **options)
+
+
+def _run_cpp(fixed: int, *arrays: Array, causal: bool, scale: float) -> list[Array]:
+    """From q, k, v and the `fixed` arrays the output, or with its cotangent their gradients.
 
     The kernels put the length before the heads, as the projections around them do, so the swaps cancel.
     """
-    q, k, v, *grad = (x.swapaxes(1, 2) for x in arrays)
+    q, k, v, *grad = (x.swapaxes(1, 2) for x in (*arrays[:3], *arrays[3 + fixed :]))
     y = jax.ShapeDtypeStruct((*q.shape[:3], v.shape[3]), q.dtype)
     kernel, results = ("attention_backward", [q, k, v]) if grad else ("attention", [y])
-    found = native.call("attention", kernel, results, q, k, v, *grad, scale=scale, causal=causal)
-    return [x.swapaxes(1, 2) for x in found]
+    operands = q, k, v, *grad, *arrays[3 : 3 + fixed]
+    return [
+        x.swapaxes(1, 2)
+        for x in native.call("attention", kernel, results, *operands, scale=scale, causal=causal)
+    ]
+
+
+def _passes_in_cpp(fixed: int) -> Any:
+    run = functools.partial(_run_cpp, fixed)
+    return two_passes(
+        "attention", _plain, Form("cpu", run, source="attention", widens=True), run, inputs=3, fixed=fixed
+    )
 
 
 def _run_cudnn(
     q: Array, k: Array, v: Array, *grad: Array, causal: bool, scale: float, **_: object
 ) -> list[Array]:
-    """As `_run_native`. Both passes ask for the same forward call, so that XLA can make it once."""
+    """As `_run_cpp`. Both passes ask for the same forward call, so that XLA can make it once."""
 
     def forward(*arrays: Array) -> Array:
         q, k, v = (x.swapaxes(1, 2) for x in arrays)  # JAX puts the length before the heads
@@ -91,17 +119,15 @@ def _run_cudnn(
     return list(pullback(*grad)) if grad else [y]
 
 
-def _unmasked(q: Array, k: Array, v: Array, *, causal: bool, scale: float, **_: object) -> list[Array]:
-    return [weighted_values(attention_weights(q, k, None, causal=causal, scale=scale), v)]
-
-
-def _in_cudnn(q: Array, k: Array, v: Array, *, causal: bool, scale: float) -> Any:
+def _in_cudnn(q: Array, k: Array, v: Array, _: None, *, causal: bool, scale: float) -> Any:
     # JAX gives a lowering the devices, which cuDNN's op needs, only if it finds that op in the program.
     shown = jax.make_jaxpr(functools.partial(_run_cudnn, causal=causal, scale=scale))(q, k, v)
     return _cudnn_passes(q, k, v, causal=causal, scale=scale, shown=shown)
 
 
-def _suits_cudnn(q: Array, k: Array, v: Array, **_: object) -> bool:
+def _suits_cudnn(q: Array, k: Array, v: Array, mask: Array | None, *dropping: Any, **_: object) -> bool:
+    if mask is not None or dropping:  # cuDNN gives no zeros for a query that sees nothing, and has other bits
+        return False
     same = q.ndim == 4 and q.shape == k.shape == v.shape and q.dtype in (jnp.bfloat16, jnp.float16)
     return (
         same and q.shape[2] % 2 == 0 and q.shape[3] % 8 == 0 and q.shape[3] <= 128 and _has_cudnn_attention()
@@ -117,15 +143,13 @@ def _has_cudnn_attention() -> bool:
         return False
 
 
-_in_cpp = two_passes(
-    "attention", _unmasked, Form("cpu", _run_native, source="attention"), _run_native, inputs=3
-)
-_cudnn_passes = two_passes("cudnn_attention", _unmasked, Form("cuda", _run_cudnn), _run_cudnn, inputs=3)
+_cpp_passes = {fixed: _passes_in_cpp(fixed) for fixed in (0, 1, 3)}
+_cudnn_passes = two_passes("cudnn_attention", _plain, Form("cuda", _run_cudnn), _run_cudnn, inputs=3)
 _attention = Tuned(
     "attention",
-    _unmasked,
+    _plain,
     Form("cuda", _in_cudnn, _suits_cudnn),
-    Form("cpu", _in_cpp, _suits_cpp, "attention"),
+    Form("cpu", _in_cpp, _suits_cpp, "attention", widens=True),
 )
 
 

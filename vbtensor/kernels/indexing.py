@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..core.faults import saturate
 from ..core.op import takes_complex
 from .elementwise import broadcast_to
 from .precision import at_least_float32
@@ -86,12 +85,3 @@ def take(x: Array, indices: Array, *, axis: int) -> Array:
 
 def one_hot(indices: Array, *, classes: int, dtype: Any) -> Array:
     return (_signed(indices)[..., None] == jnp.arange(classes)).astype(dtype)
-
-
-@takes_complex
-def embedding(table: Array, ids: Array, *, padding: int | None) -> Array:
-    """Inside a JAX transform no check can raise, so there a bad id gives NaN."""
-    ids = saturate(ids)
-    # In float32, or the gradient of a common id would be summed in half precision.
-    rows = at_least_float32(table).at[ids].get(mode="fill", wrap_negative_indices=False).astype(table.dtype)
-    return rows if padding is None else jnp.where((ids == padding)[..., None], lax.stop_gradient(rows), rows)

@@ -6,7 +6,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..core.op import takes_complex
+from . import dense
 from .elementwise import add
+from .endings import NO_ENDING, Ending, takes_endings
+from .tuned import Form, Tuned
 
 
 @takes_complex
@@ -18,10 +21,24 @@ def matmul(a: Array, b: Array) -> Array:
     return jnp.matmul(rows, b).reshape(*a.shape[:-1], b.shape[1])
 
 
+def _plain_linear(x: Array, weight: Array, bias: Array | None, ending: Ending, *, transposed: bool) -> Array:
+    y = matmul(x, weight.T if transposed else weight)
+    return ending(y if bias is None else add(y, bias))
+
+
+_linear = Tuned(
+    "linear", _plain_linear, Form("cpu", dense.run, dense.suits, "product", widens=True, whole=True)
+)
+
+
+@takes_endings()
 @takes_complex
-def linear(x: Array, weight: Array, bias: Array | None) -> Array:
-    y = matmul(x, weight)
-    return y if bias is None else add(y, bias)
+def linear(
+    x: Array, weight: Array, bias: Array | None, *, transposed: bool = False, ending: Ending = NO_ENDING
+) -> Array:
+    """A weight that is `transposed` is (out, in)."""
+    y: Array = _linear(x, weight, bias, ending, transposed=transposed)
+    return y
 
 
 @takes_complex

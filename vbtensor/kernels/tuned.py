@@ -5,11 +5,13 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax
+import numpy as np
 from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from . import native
+from .precision import at_least_float32
 
 Function = Callable[..., Any]
 PLAIN_FORM = "fell_back"  # the scope by which `vb.profile` knows that no form suited
@@ -35,6 +37,8 @@ class Form(NamedTuple):
     when: Callable[..., bool] = always
     source: str | None = None  # the file in `native/` that it calls, without ".cc"
     takes_empty: bool = False
+    widens: bool = False  # the C++ takes half precision too, as float32
+    whole: bool = False  # it is made of kernels with rules, which fall back by themselves where they must
 
 
 class Tuned:
@@ -47,6 +51,7 @@ class Tuned:
 
     def __init__(self, name: str, plain: Function, *forms: Form, multiple_results: bool = False) -> None:
         self.plain, self.forms = plain, forms
+        self.outline = plain  # gives results of the right types. Another may be quicker to trace
         self._fall_back = fallen_back(plain) if forms else plain
         self._primitive = Primitive(name)
         self._primitive.multiple_results = multiple_results
@@ -59,6 +64,8 @@ class Tuned:
         if self._primitive in ad.primitive_jvps:
             return self._primitive.bind(*arrays, tree=tree, **options)
         chosen = {platform: self._choose(platform, operands, options) for platform in ("cpu", "cuda")}
+        if (form := chosen["cpu"]) and form.whole and not chosen["cuda"]:
+            return form.run(*operands, **options)
         branches = {platform: partial(form.run, **options) for platform, form in chosen.items() if form}
         if not branches:
             return self._fall_back(*operands, **options)
@@ -73,7 +80,7 @@ class Tuned:
         portable: bool = False,
     ) -> Form | None:
         arrays = jax.tree.leaves(operands)
-        sizes = [size for array in (*arrays, *results) for size in array.shape]
+        sizes = [size for array in (*arrays, *results) for size in np.shape(array)]
         if not all(isinstance(size, int) for size in sizes):  # `jax.export` may have left them symbolic
             return None
         for form in self.forms:
@@ -83,7 +90,7 @@ class Tuned:
                 and not (portable and foreign)
                 and (form.takes_empty or 0 not in sizes)
                 and form.when(*operands, **options)
-                and (form.source is None or native.has(form.source, arrays))
+                and (form.source is None or native.has(form.source, arrays, form.widens))
             ):
                 return form
         return None
@@ -140,10 +147,10 @@ class Tuned:
                 return run(tuple(options.items()), *arrays)
 
         def describe(*avals: Any, **options: Any) -> Any:
-            results = jax.make_jaxpr(partial(plain, **options))(*avals).out_avals
+            results = jax.make_jaxpr(partial(on_arrays, self.outline, **options))(*avals).out_avals
             return results if primitive.multiple_results else results[0]
 
-        def batch(arrays: Sequence[jax.Array], axes: Sequence[int | None], **options: Any) -> Any:
+        def batch(arrays: Sequence[jax.Array], axes: Sequence[int | None], /, **options: Any) -> Any:
             results = jax.vmap(partial(plain, **options), tuple(axes))(*arrays)
             return results, [0] * len(results) if primitive.multiple_results else 0
 
@@ -166,6 +173,8 @@ class Tuned:
                 form = None
                 if platform and not shared:
                     form = self._choose(platform, operands, options, context.avals_out, exported)
+                if form and form.widens:
+                    return _in_float32(partial(form.run, **options), operands, context.avals_out)
                 return (form.run if form else self._fall_back if platform else self.plain)(
                     *operands, **options
                 )
@@ -183,6 +192,12 @@ class Tuned:
             ad.primitive_transposes[primitive] = transposed
         for platform in {None, *(form.platform for form in self.forms)}:
             mlir.register_lowering(primitive, partial(lower, platform), platform=platform)
+
+
+def _in_float32(run: Function, operands: Sequence[Any], types: Sequence[Any]) -> Any:
+    """The C++ takes no half precision, so that is widened, and its results are rounded."""
+    results, tree = jax.tree.flatten(run(*jax.tree.map(at_least_float32, operands)))
+    return jax.tree.unflatten(tree, [y.astype(each.dtype) for y, each in zip(results, types, strict=True)])
 
 
 def no_tangent(array: Any) -> Any:

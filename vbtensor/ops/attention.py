@@ -13,7 +13,7 @@ from ..core.dtypes import FLOATS, bool_, float32, float64
 from ..kernels import attention as kernels
 from .arguments import as_array, as_float, cast, float_or_default, layer_dtype, working_in
 from .elementwise import multiply
-from .random import dropout
+from .random import check_dropout, next_key
 from .searching import repeat
 
 if TYPE_CHECKING:
@@ -55,11 +55,9 @@ def scaled_dot_product_attention(
     factor = 1 / math.sqrt(max(shapes[0][-1], 1)) if scale is None else as_float(name, "scale", scale)
     if scale is not None and factor != 1 and operands[0].dtype.itemsize >= 4:  # an operand may change freely
         operands, factor = [multiply(operands[0], factor), *operands[1:]], 1.0
-    if isinstance(dropout_p, int | float) and dropout_p == 0:
-        y = apply(kernels.attention, *operands, mask, causal=bool(is_causal), scale=factor)
-    else:
-        weights = attention_weights(operands[0], operands[1], mask, bool(is_causal), factor)
-        y = apply(kernels.weighted_values, dropout(weights, dropout_p), operands[2])
+    check_dropout(dropout_p)
+    dropping = () if isinstance(dropout_p, int | float) and dropout_p == 0 else (next_key(), dropout_p)
+    y = apply(kernels.attention, *operands, mask, *dropping, causal=bool(is_causal), scale=factor)
     return cast(y, dtype)  # type: ignore[no-any-return]
 
 

@@ -14,6 +14,7 @@ from ..core.tracing import is_traced
 from ..core.variable import Variable
 from ..core.views import PICKED
 from ..kernels import indexing as kernels
+from ..kernels.embedding import embedding as embedding_kernel
 from ..kernels.indexing import ARRAY, Selection
 from .arguments import (
     as_array,
@@ -116,7 +117,7 @@ def embedding(ids: TensorLike, weight: TensorLike, padding_idx: int | None = Non
         padding_idx = int(padding_idx) % rows
     message = f"Embedding: id {{}} is outside the vocabulary of {rows} (0 to {rows - 1})."
     ids = checked_indices("Embedding", "ids", ids, Range(0, rows, message))
-    return apply(kernels.embedding, table, ids, padding=padding_idx)
+    return apply(embedding_kernel, table, ids, padding=padding_idx)
 
 
 def _out_of_range(name: str, axis: int, shape: tuple[int, ...]) -> str:

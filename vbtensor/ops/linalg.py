@@ -53,10 +53,15 @@ def linear(x: TensorLike, weight: TensorLike, bias: TensorLike | None = None) ->
         )
     if offset is not None and offset.shape != matrix.shape[1:]:
         raise ValueError(f"linear: the bias is {offset.shape}, but the weight has {matrix.shape[1]} outputs.")
-    dtype = layer_dtype(matrix)
-    if dtype not in FLOATS or inputs.dtype in COMPLEX:
-        return apply(kernels.linear, inputs, matrix, offset)
-    return cast(apply(kernels.linear, *working_in(dtype, inputs, matrix, offset)), dtype)  # type: ignore[no-any-return]
+    return checked_linear(inputs, matrix, offset)
+
+
+def checked_linear(x: Any, weight: Any, bias: Any, **options: bool) -> Tensor:
+    """`linear` for operands that fit, with the options of its kernel."""
+    dtype = layer_dtype(weight)
+    if dtype not in FLOATS or x.dtype in COMPLEX:
+        return apply(kernels.linear, x, weight, bias, **options)
+    return cast(apply(kernels.linear, *working_in(dtype, x, weight, bias), **options), dtype)  # type: ignore[no-any-return]
 
 
 def einsum(subscripts: str, *operands: TensorLike) -> Tensor:

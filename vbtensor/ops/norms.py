@@ -10,10 +10,9 @@ from ..core.context import context, no_grad
 from ..core.dispatch import TensorLike, apply
 from ..core.dtypes import FLOATS, bfloat16, float16, float32, float64
 from ..core.variable import Variable
-from ..kernels.norm import batch, sample
+from ..kernels import norm as kernels
 from .arguments import Shape, as_array, as_float, as_int, as_shape, cast, float_or_default, working_in
 from .inplace import copy_, require_writable
-from .placement import detach
 
 if TYPE_CHECKING:
     from ..tensors import Tensor
@@ -29,7 +28,7 @@ def layer_norm(
     """(x - mean) / sqrt(variance + eps) * weight + bias over the last axes, which are `normalized_shape`."""
     shape = as_shape("layer_norm", [normalized_shape], 1)
     eps = _eps("layer_norm", eps)
-    return _by_sample(sample.layer_norm, shape, x, weight, bias, rank=len(shape), eps=eps)
+    return _by_sample(kernels.layer_norm, shape, x, weight, bias, rank=len(shape), eps=eps)
 
 
 def rms_norm(
@@ -41,7 +40,7 @@ def rms_norm(
     """
     shape = as_shape("rms_norm", [normalized_shape], 1)
     eps = None if eps is None else _eps("rms_norm", eps)
-    return _by_sample(sample.rms_norm, shape, x, weight, rank=len(shape), eps=eps)
+    return _by_sample(kernels.rms_norm, shape, x, weight, rank=len(shape), eps=eps)
 
 
 def group_norm(
@@ -60,7 +59,7 @@ def group_norm(
             f"group_norm: the {shape[-1]} channels of {shape} do not divide into {groups} groups."
         )
     eps = _eps("group_norm", eps)
-    return _by_sample(sample.group_norm, shape[-1:], x, weight, bias, groups=groups, eps=eps)
+    return _by_sample(kernels.group_norm, shape[-1:], x, weight, bias, groups=groups, eps=eps)
 
 
 def batch_norm(
@@ -97,7 +96,7 @@ def batch_norm(
         dtype = array.dtype  # the statistics are float32 in a half-precision model too
     operands = [*working_in(dtype, array), *operands]
     if not training:
-        return cast(apply(batch.batch_norm, *operands, eps=eps), dtype)  # type: ignore[no-any-return]
+        return cast(apply(kernels.batch_norm, *operands, eps=eps), dtype)  # type: ignore[no-any-return]
     if math.prod(array.shape[:-1]) in (0, 1):
         raise ValueError(
             f"batch_norm: training needs more than one value per channel, but x is {array.shape}. Use a "
@@ -106,12 +105,21 @@ def batch_norm(
     if not all(isinstance(a, Variable) and a.dtype in FLOATS for a in (mean, variance)):
         raise TypeError("batch_norm: training writes to the running statistics, so pass float tensors.")
     momentum = as_float("batch_norm", "momentum", momentum, within=(0, 1))
-    y, new_mean, new_variance = apply(batch.batch_norm_training, *operands, eps=eps, momentum=momentum)
+    y, *new = by_the_batch(operands[0], mean, variance, weight, bias, momentum, eps)
     with no_grad():
         require_writable("batch_norm", variance)
-        copy_(mean, detach(new_mean))
-        copy_(variance, detach(new_variance))
+        copy_(mean, new[0])
+        copy_(variance, new[1])
     return cast(y, dtype)  # type: ignore[no-any-return]
+
+
+def by_the_batch(
+    x: Any, mean: Any, variance: Any, weight: Any, bias: Any, momentum: float, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """x normalised, in its own dtype, and the new running statistics. The operands have been checked."""
+    with no_grad():
+        own, mean, variance = apply(kernels.batch_statistics, x, mean, variance, eps=eps, momentum=momentum)
+    return apply(kernels.batch_norm_training, x, own, weight, bias), mean, variance
 
 
 def _eps(name: str, eps: float) -> float:

@@ -20,6 +20,7 @@ from ..core.dtypes import FLOATS, INEXACT, INTEGERS, DTypeLike, as_dtype, float3
 from ..core.faults import Range
 from ..core.tracing import is_traced, uncommitted
 from ..core.variable import Variable
+from ..kernels.dropout import dropout as dropout_kernel
 from ..kernels.elementwise import divide
 from .arguments import Shape, as_array, as_float, as_int, as_shape, checked_indices, dtype_or
 from .creation import finish, like, tensor
@@ -249,30 +250,27 @@ def log_gamma(concentration: Tensor, shape: tuple[int, ...]) -> Tensor:
     return apply(_log_gamma, next_key(), concentration, shape=shape)
 
 
-def _dropout(x: jax.Array, key: jax.Array, p: Any) -> jax.Array:
-    working = jnp.promote_types(x.dtype, jnp.float32)
-    keep = _draw(key, sampler=jax.random.uniform, shape=x.shape, dtype=jnp.float32) >= p
-    scale = 1 / jnp.where(p == 1, 1, 1 - jnp.asarray(p, working))
-    return jnp.where(keep, x * scale, 0).astype(x.dtype)
-
-
 def _outside_unit(p: Any) -> jax.Array:
     return (~((p >= 0) & (p <= 1))).astype(jnp.int32)  # type: ignore[no-any-return]
 
 
-def dropout(x: TensorLike, p: float = 0.5, training: bool = True) -> Tensor:
-    """Zero each value with probability p and scale the rest by 1 / (1 - p); x itself if not training."""
-    array = as_array(x)
+def check_dropout(p: Any) -> None:
     if isinstance(p, Variable):
         valid = Range(0, 1, "dropout: p must be from 0 to 1.", error=ValueError)
         checked_indices("dropout", "flags", apply(_outside_unit, p), valid)
     elif not 0 <= as_float("dropout", "p", p) <= 1:
         raise ValueError(f"dropout: p must be from 0 to 1, got {p}.")
+
+
+def dropout(x: TensorLike, p: float = 0.5, training: bool = True) -> Tensor:
+    """Zero each value with probability p and scale the rest by 1 / (1 - p); x itself if not training."""
+    array = as_array(x)
+    check_dropout(p)
     if not training:
         return array if isinstance(array, Variable._plain) else clone(array)
     if array.dtype not in FLOATS:
         raise TypeError(f"dropout: x must be a float tensor, got {array.dtype}. Call .float() first.")
-    return apply(_dropout, array, next_key(), p)  # type: ignore[no-any-return]
+    return apply(dropout_kernel, array, next_key(), p)  # type: ignore[no-any-return]
 
 
 def sample(distribution: str, shape: Shape, dtype: DTypeLike, shift: float, scale: float) -> Tensor:

@@ -47,6 +47,12 @@ def keep_by_default() -> None:
         keep_freed_memory(jax.default_backend() == "cpu" and not tuned)
 
 
+def hand_back() -> None:
+    """Give the system what is free now. What the compiler leaves is in pieces too small for a step to use."""
+    if _keeping:
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def is_keeping() -> bool:
     return bool(_keeping)
 

@@ -38,6 +38,7 @@ def any_attention(monkeypatch):
 @pytest.fixture
 def any_lstm(monkeypatch):
     _at_any_size(monkeypatch, recurrent._lstm)
+    _at_any_size(monkeypatch, recurrent._gru)
 
 
 @pytest.fixture
@@ -48,6 +49,20 @@ def natively():
         lowered = jax.jit(function).lower(*arrays)
         assert [name for name in kernels.split() if f"@vbtensor_{name}_float" not in lowered.as_text()] == []
         return lowered.compile()(*arrays)
+
+    return run
+
+
+@pytest.fixture
+def plainly():
+    """Run a function in float64, having made sure that its program calls no kernel."""
+
+    def run(function, *arrays):
+        with jax.enable_x64(True):
+            wide = [array.astype("float64") for array in arrays]
+            lowered = jax.jit(function).lower(*wide)
+            assert "@vbtensor_" not in lowered.as_text()
+            return jax.tree.map(np.asarray, lowered.compile()(*wide))
 
     return run
 

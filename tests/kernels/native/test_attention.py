@@ -1,4 +1,4 @@
-"""The C++ attention against the plain form, which any mask selects."""
+"""The C++ attention against the plain form."""
 
 from functools import partial
 
@@ -6,19 +6,27 @@ import jax
 import numpy as np
 import pytest
 
-from vbtensor.kernels.attention import attention
+from vbtensor.kernels.attention import _plain, attention
 
 KERNELS = "attention attention_backward"
 
 
-def both_passes(mask, causal, q, k, v, cotangent, scale=0.3):
-    y, pull_back = jax.vjp(lambda *operands: attention(*operands, mask, causal=causal, scale=scale), q, k, v)
+def both_passes(mask, causal, q, k, v, cotangent, scale=0.3, dropping=()):
+    y, pull_back = jax.vjp(
+        lambda *operands: attention(*operands, mask, *dropping, causal=causal, scale=scale), q, k, v
+    )
     return y, *pull_back(cotangent)
 
 
-def plainly(causal, *arrays, **options):
+def plainly(causal, *arrays, mask=None, dropping=(), scale=0.3):
+    @jax.jit
+    def run(*arrays):
+        y, pull_back = jax.vjp(
+            lambda *x: _plain(*x, mask, *dropping, causal=causal, scale=scale)[0], *arrays[:3]
+        )
+        return y, *pull_back(arrays[3])
+
     with jax.enable_x64(True):
-        run = jax.jit(partial(both_passes, np.True_, causal, **options))
         return list(map(np.asarray, run(*(a.astype("float64") for a in arrays))))
 
 
@@ -38,6 +46,44 @@ def test_values_and_gradients_agree(
     sizes = (queries, width), (keys, width), (keys, value_width), (queries, value_width)
     arrays = normal(*((2, 3, *size) for size in sizes))
     assert_close(natively(KERNELS, partial(both_passes, None, causal), *arrays), plainly(causal, *arrays))
+
+
+@pytest.mark.parametrize(
+    ("shape", "kind", "p", "causal"),
+    [
+        ((2, 1, 1, 53), bool, 0, False),
+        ((3, 61, 53), float, 0, True),
+        ((61, 1), bool, 0.3, False),
+        (None, None, 0.1, True),
+        ((53,), float, 1, False),
+    ],
+)
+def test_masks_and_dropout_agree(shape, kind, p, causal, normal, natively, assert_close):
+    arrays, mask = normal(*((2, 3, n, 11) for n in (61, 53, 53, 61))), None
+    if shape:
+        (drawn,) = normal(shape)
+        mask = drawn > -0.5 if kind is bool else np.where(drawn > -0.5, drawn, -np.inf)
+    dropping = (np.uint32([7, 2**32 - 5]), p) if p else ()
+    found = natively(KERNELS, partial(both_passes, mask, causal, dropping=dropping), *arrays)
+    assert_close(found, plainly(causal, *arrays, mask=mask, dropping=dropping))
+
+
+def test_a_masked_key_may_be_nan(normal, natively, assert_close):
+    (q, k, v), mask = normal(*[(2, 2, 20, 8)] * 3), np.arange(20) != 3
+    run = partial(attention, mask=mask, causal=False, scale=0.3)
+    assert_close(
+        natively("attention", run, q, np.where(mask[:, None], k, np.nan), v),
+        plainly(False, q, k, v, q, mask=mask)[0],
+    )
+
+
+def test_a_learned_mask_gets_its_gradient(normal, assert_close):
+    q, mask = normal((2, 2, 20, 8), (20, 20))
+    found, expected = (
+        jax.jit(jax.grad(lambda mask, run=run: run(q, q, q, mask, causal=False, scale=0.3)[0].sum()))(mask)
+        for run in (attention, lambda *x, **options: _plain(*x, **options)[0])
+    )
+    assert_close(found, np.asarray(expected))
 
 
 def test_huge_scores_hidden_keys_and_nan(any_attention, dtype, natively):
@@ -80,8 +126,8 @@ def test_the_mean_over_many_keys_stays_accurate(any_attention, natively):
     ("q", "k", "native"),
     [
         ((2, 2, 48, 128), (2, 2, 48, 128), True),
-        ((2, 2, 47, 8), (2, 2, 48, 8), False),
-        ((2, 2, 48, 8), (2, 2, 47, 8), False),
+        ((2, 2, 15, 8), (2, 2, 48, 8), False),
+        ((2, 2, 48, 8), (2, 2, 15, 8), False),
         ((2, 2, 48, 129), (2, 2, 48, 129), False),
         ((1, 3, 48, 8), (1, 3, 48, 8), False),
         ((2, 2, 48, 8), (2, 1, 48, 8), False),

@@ -22,6 +22,10 @@ LAYERS = {
     "cells that no tap reads": ((2, 11, 12, 8), (2, 2, 8, 5), Geometry((3, 4))),
     "a stride beyond the image": ((2, 2, 3, 8), (2, 2, 8, 5), Geometry((5, 7), SAME)),
     "only padding": ((2, 3, 3, 9), (2, 2, 9, 4), Geometry((1, 1), ((5, 4), (0, 7)), (2, 1))),
+    "large filters": ((3, 7, 6, 101), (3, 2, 101, 117), Geometry((2, 1), SAME)),
+    "large, with cells that no tap reads": ((2, 7, 7, 190), (1, 2, 190, 177), Geometry((3, 3))),
+    "groups": ((3, 9, 7, 27), (3, 2, 9, 39), Geometry((1, 2), SAME, groups=3)),
+    "large groups": ((2, 5, 5, 190), (3, 3, 95, 170), Geometry(padding=SAME, groups=2)),
     "cropped": ((2, 9, 9, 9), (2, 3, 9, 4), Geometry((2, 1), ((-1, -2), (-3, 1)))),
 }
 
@@ -30,6 +34,8 @@ LAYERS = {
 def any_layer(monkeypatch):
     """The kernels must be right even where they are not the fastest."""
     monkeypatch.setattr(Layer, "suits_cpp_direct", lambda _: True)
+    monkeypatch.setattr(Layer, "suits_cpp_input_gradient", lambda _: True)
+    monkeypatch.setattr(Layer, "_is_scattered", lambda _: False)
     monkeypatch.setattr(Layer, "_is_dense", lambda _: False)  # or Winograd would come first
 
 
@@ -47,7 +53,7 @@ def random_layer(seed):
 
 def by_definition(x, filters, geometry, cotangent_of):
     x, filters = x.astype("float64"), filters.astype("float64")
-    stride, padding, dilation, *_ = geometry
+    stride, padding, dilation, groups, _ = geometry
     spans = [(filters.shape[i] - 1) * dilation[i] + 1 for i in (0, 1)]
     counts = [(x.shape[i + 1] + sum(padding[i]) - spans[i]) // stride[i] + 1 for i in (0, 1)]
     y, dx, dw = np.zeros((len(x), *counts, filters.shape[3])), np.zeros(x.shape), np.zeros(filters.shape)
@@ -59,9 +65,12 @@ def by_definition(x, filters, geometry, cotangent_of):
             (slice(None), *np.ix_(*map(np.extract, inside, cells))),
             (slice(None), *np.ix_(*inside)),
         )
-        y[written] += x[read] @ filters[tap]
-        dx[read] += cotangent[written] @ filters[tap].T
-        dw[tap] = np.tensordot(x[read], cotangent[written], ((0, 1, 2), (0, 1, 2)))
+        for xs, ws, gs, ys, dxs, dws in zip(
+            *(np.split(a, groups, 3) for a in (x, filters, cotangent, y, dx, dw)), strict=True
+        ):
+            ys[written] += xs[read] @ ws[tap]
+            dxs[read] += gs[written] @ ws[tap].T
+            dws[tap] = np.tensordot(xs[read], gs[written], ((0, 1, 2), (0, 1, 2)))
     return cotangent, (y, dx, dw)
 
 
@@ -79,6 +88,45 @@ def test_the_three_kernels_follow_the_definition(name, any_layer, normal, native
     x, filters = normal(*shapes)
     cotangent, expected = by_definition(x, filters, geometry, normal)
     assert_close(natively(KERNELS, all_three(geometry), x, filters, cotangent), expected)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize(
+    ("seed", "groups", "inputs", "outputs"),
+    [
+        (0, 67, 1, 1),
+        (1, 64, 1, 1),
+        (2, 23, 1, 3),
+        (3, 32, 4, 4),
+        (4, 13, 3, 5),
+        (5, 9, 7, 2),
+        (6, 5, 2, 32),
+        (7, 11, 19, 1),
+    ],
+)
+def test_narrow_groups_follow_the_definition_and_keep_bad_values_apart(
+    seed, groups, inputs, outputs, any_layer, normal, natively, assert_close
+):
+    (_, *image, _), (*size, _, _), geometry = random_layer(seed)
+    x, filters = normal((37, *image, groups * inputs), (*size, inputs, groups * outputs))
+    x[1, 0, 0, inputs], x[2, -1, -1, 0], geometry = np.nan, np.inf, geometry._replace(groups=groups)
+    cotangent, expected = by_definition(x, filters, geometry, normal)
+    kernels = KERNELS.replace("conv2d", "grouped_conv2d")
+    assert_close(natively(kernels, all_three(geometry), x, filters, cotangent), expected)
+    filters[0, 0, 0, -1] = np.inf
+    cotangent, expected = by_definition(x, filters, geometry, normal)
+    assert_close(natively(kernels, all_three(geometry), x, filters, cotangent)[1], expected[1])
+
+
+def test_a_pointwise_layer_is_a_product(normal, natively, assert_close):
+    x, filters = normal((5, 13, 11, 37), (1, 1, 37, 43))
+    cotangent, expected = by_definition(x, filters, Geometry(), normal)
+    assert_close(natively("product", all_three(Geometry()), x, filters, cotangent), expected)
+
+
+def test_the_bias_gradient_is_the_sum_of_all_pixels(normal, natively, assert_close):
+    (grad,) = normal((9, 31, 29, 13))
+    assert_close(natively("dense_backward", conv.conv2d_backward_bias, grad), grad.sum((0, 1, 2), "float64"))
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
@@ -136,13 +184,15 @@ def test_a_filter_gradient_over_a_million_pixels_stays_accurate(natively):
         ((5, 5, 64, 64), Geometry(), None),
         ((3, 3, 128, 129), Geometry(), None),
         ((3, 3, 127, 200), Geometry((2, 2)), "conv2d"),
-        ((1, 1, 128, 128), Geometry(), None),
-        ((3, 3, 8, 16), Geometry(groups=2), None),
+        ((1, 1, 128, 128), Geometry(), "product"),
+        ((3, 3, 1, 16), Geometry(groups=16), "grouped_conv2d"),
+        ((3, 3, 4, 16), Geometry(groups=4), "grouped_conv2d"),
+        ((3, 3, 8, 16), Geometry(groups=2), "conv2d"),
         ((1, 1, 8, 8), Geometry((2, 2)), "conv2d"),
         ((1, 1, 8, 8), Geometry((8, 8)), None),
         ((3, 3, 8, 8), Geometry(padding=((24, 24), (24, 24)), dilation=(24, 24)), "conv2d"),
         ((3, 3, 8, 8), Geometry(padding=((2**30, 2**30),) * 2, dilation=(2**30, 2**30)), None),
-        ((15, 15, 8, 8), Geometry(), None),
+        ((15, 15, 8, 8), Geometry(), "conv2d"),
     ],
 )
 def test_which_layers_get_which_kernel(filters, geometry, kernel):

@@ -5,15 +5,30 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from vbtensor.kernels import recurrent
-from vbtensor.kernels.attention import attention
+from vbtensor.kernels import dense, linalg, norm, recurrent
+from vbtensor.kernels.attention import _plain, attention
+from vbtensor.kernels.endings import Ending
 from vbtensor.kernels.losses import cross_entropy
 
 WEIGHTS = np.random.default_rng(0).normal(size=(4, 16)).astype("float32") / 2
 
 
 def attend(x, native):
-    return attention(x, jnp.sin(x), jnp.cos(x), None if native else np.True_, causal=True, scale=0.5)
+    run = attention if native else lambda *operands, **options: _plain(*operands, **options)[0]
+    return run(
+        x, jnp.sin(x), jnp.cos(x), np.array([1, 0, 1], bool), np.uint32([1, 2]), 0.2, causal=True, scale=0.5
+    )
+
+
+def project(x, native):
+    run = dense.run if native else linalg._plain_linear
+    return run(x, WEIGHTS * x[0, 0, 0, :, None], WEIGHTS[0], Ending(5), transposed=False)
+
+
+def normalise(x, native):
+    forms = (norm.cpp.by_row, norm.cpp.by_channel) if native else (norm.plain.by_row, norm._plain_by_channel)
+    y = forms[0](x[0], x[0, 0, 0], x[0, 1, 0], rank=1, centred=True, eps=0.1)
+    return forms[1](y, norm.plain.measure(y, groups=2, eps=0.1), x[0, 0, 1], None, x[0], Ending(4))
 
 
 def recur(x, native):
@@ -45,7 +60,7 @@ TRANSFORMS = {
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.sweep] * (" o" in name)) for name in TRANSFORMS]
 )
-@pytest.mark.parametrize("op", [attend, recur, classify])
+@pytest.mark.parametrize("op", [attend, recur, classify, project, normalise])
 def test_it_equals_that_of_the_plain_form(op, name, any_attention, any_lstm):
     x = np.random.default_rng(1).normal(size=(1, 2, 3, 4)).astype("float32")
     programs = [

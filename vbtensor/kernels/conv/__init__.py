@@ -5,6 +5,7 @@ op and its two adjoints are the three partial derivatives of `sum(conv2d(x, filt
 derivatives of each are the other two, to any order.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +14,10 @@ import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct
 
 from ...core.rewrites import fuses
-from .. import elementwise, native, pool
+from .. import dense, elementwise, native, pool
+from ..endings import NO_ENDING, Ending, takes_endings
+from ..linalg import linear
+from ..norm import batch_norm
 from ..precision import at_least_float32
 from ..tuned import Form, Tuned, always, fallen_back
 from ..windows import Geometry, Shape
@@ -29,12 +33,20 @@ class _Row(NamedTuple):
     forms: Sequence[Any]  # the output, the input gradient, the filter gradient. None leaves it to later rows
 
 
-def _suits_cpp_forward(layer: Layer) -> bool:
-    return layer.suits_cpp_direct() and layer.is_thin_and_strided()
+def _by_pixel(x: Array) -> Array:
+    return x.reshape(-1, x.shape[-1])
 
 
-def _suits_cpp(layer: Layer) -> bool:
-    return layer.suits_cpp_direct() and not layer.is_thin_and_strided()
+def _pointwise_forward(x: Array, filters: Array, *, layer: Layer) -> Array:
+    return dense.product(_by_pixel(x), filters[0, 0]).reshape(layer.y)
+
+
+def _pointwise_backward_input(grad: Array, filters: Array, *, layer: Layer) -> Array:
+    return dense.product(_by_pixel(grad), filters[0, 0], (False, True)).reshape(layer.x)
+
+
+def _pointwise_backward_filter(grad: Array, x: Array, *, layer: Layer) -> Array:
+    return dense.product(_by_pixel(x), _by_pixel(grad), (True, False)).reshape(layer.filters)
 
 
 _NAMES = "conv2d", "conv2d_backward_input", "conv2d_backward_filter"
@@ -44,8 +56,11 @@ _PLAIN = plain.forward, plain.backward_input, plain.backward_filter
 # fmt: off
 _IN_CPP = [
     _Row("winograd", Layer.suits_cpp_winograd, [f"winograd_{name}" for name in _NAMES]),
-    _Row("conv", _suits_cpp_forward, [_NAMES[0], None, _NAMES[2]]),
-    _Row("conv", _suits_cpp, _NAMES),
+    _Row("product", Layer.is_a_product, [
+        _pointwise_forward, _pointwise_backward_input, _pointwise_backward_filter]),
+    _Row("grouped", Layer.suits_cpp_groups, [f"grouped_{name}" for name in _NAMES]),
+    _Row("conv", Layer.suits_cpp_direct, [_NAMES[0], None, _NAMES[2]]),
+    _Row("conv", Layer.suits_cpp_input_gradient, [None, _NAMES[1], None]),
 ]
 _IN_XLA = [
     _Row("xla", always, _PLAIN),
@@ -64,10 +79,12 @@ _IN_XLA = [
 
 
 def _run_cpp(source: str, kernel: str, part: int, a: Array, b: Array, *, layer: Layer) -> Any:
-    stride, padding, dilation, *_ = layer.geometry
+    stride, padding, dilation, groups, _ = layer.geometry
     result = ShapeDtypeStruct((layer.y, layer.x, layer.filters)[part], a.dtype)
     before = [margin for margin, _ in padding]
-    return native.call(source, kernel, result, a, b, stride=stride, before=before, dilation=dilation)
+    return native.call(
+        source, kernel, result, a, b, stride=stride, before=before, dilation=dilation, groups=groups
+    )
 
 
 def _tuned(part: int) -> Tuned:
@@ -85,10 +102,13 @@ def _tuned(part: int) -> Tuned:
         in_chunks = partial(chunks.summed if part == 2 else chunks.mapped, form)
         return fallen_back(in_chunks) if form is _PLAIN[part] else in_chunks
 
+    def in_cpp(source: str, form: Any) -> Any:
+        return partial(_run_cpp, source, form, part) if isinstance(form, str) else form
+
     forms = [
-        Form("cpu", partial(_run_cpp, row.family, kernel, part), partial(fits, row), row.family)
+        Form("cpu", in_cpp(row.family, form), partial(fits, row), row.family, widens=True)
         for row in _IN_CPP
-        if (kernel := row.forms[part])
+        if (form := row.forms[part])
     ]
     forms += [Form("cpu", in_xla(form), partial(fits, row)) for row in _IN_XLA if (form := row.forms[part])]
     return Tuned(_NAMES[part], _PLAIN[part], *forms)
@@ -107,8 +127,23 @@ def _sum_channels(grad: Array, *, shape: Shape) -> Array:
     return at_least_float32(grad).sum(tuple(range(len(shape) - 1))).astype(grad.dtype)
 
 
+def _has_many_pixels(grad: Array, *, shape: Shape) -> bool:
+    return grad.size >= 2**16 and shape[-1] >= 8
+
+
 _spread_bias = Tuned("spread_bias", elementwise.broadcast_to)
-_backward_bias = Tuned("conv2d_backward_bias", _sum_channels)
+_backward_bias = Tuned(
+    "conv2d_backward_bias",
+    _sum_channels,
+    Form(
+        "cpu",
+        lambda grad, shape: dense.column_sums(_by_pixel(grad)),
+        _has_many_pixels,
+        "product",
+        widens=True,
+    ),
+    Form("cpu", _sum_channels),
+)
 _spread_bias.linear(_backward_bias)
 _backward_bias.linear(_spread_bias)
 
@@ -165,3 +200,26 @@ def conv2d_max_pool2d(
 @fuses(conv2d, elementwise.relu, pool.max_pool2d)
 def conv2d_relu_max_pool2d(x: Array, filters: Array, bias: Array | None, **options: Any) -> Array:
     return elementwise.relu(conv2d_max_pool2d(x, filters, bias, **options))
+
+
+@fuses(conv2d, batch_norm)
+@takes_endings(conv2d, batch_norm)
+def conv2d_batch_norm(
+    x: Array,
+    filters: Array,
+    bias: Array | None,
+    *norm: Any,
+    geometry: Geometry,
+    eps: float,
+    ending: Ending = NO_ENDING,
+) -> Array:
+    """With running statistics. A 1 x 1 layer takes the norm into its filters, where those are small."""
+    layer, (mean, variance, weight, _) = Layer(x.shape, filters.shape, geometry), norm
+    is_uniform = all(each is None or each.dtype == x.dtype for each in norm) and x.dtype.itemsize >= 4
+    is_sized = all(isinstance(size, int) for size in x.shape)
+    if not (is_uniform and is_sized and layer.is_a_product() and math.prod(x.shape[:3]) >= 2 * x.shape[3]):
+        return ending(batch_norm(conv2d(x, filters, bias, geometry), *norm, eps=eps))
+    scaled = batch_norm(filters[0, 0], jnp.zeros_like(mean), variance, weight, None, eps=eps)
+    offset = batch_norm(jnp.zeros_like(mean) if bias is None else bias, *norm, eps=eps)
+    y: Array = linear(x, scaled, offset, ending=ending)
+    return y

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from ..dense import is_worth_packing
 from ..windows import Geometry, Shape, span
 
 # Below one vector of channels, copying patches pixel by pixel is slower than transposing the image.
@@ -64,10 +65,6 @@ class Layer(NamedTuple):
     def is_strided(self) -> bool:
         return self.geometry.stride != (1, 1)
 
-    def is_thin_and_strided(self) -> bool:
-        """For the input gradient, patches then fill the vectors, and the C++ would not."""
-        return self.x[3] < FEW_CHANNELS and self.is_strided()
-
     def has_one_channel(self) -> bool:
         return self.filters[2] == 1 and math.prod(self.filters[:2]) <= 25
 
@@ -92,14 +89,42 @@ class Layer(NamedTuple):
             and inputs * outputs <= 128**2
         )
 
-    def suits_cpp_direct(self) -> bool:
-        (rows, columns, inputs, outputs), (_, height, width, _) = self.filters, self.y
-        stride, _, dilation, groups, _ = self.geometry
-        wide = 64 if self.plan.family == "winograd" else 128  # there Winograd wins, or one large matmul
-        # A chunk is copied with all the cells that a stride or a dilation skips.
+    def is_a_product(self) -> bool:
+        pointwise = self.filters[:2] == (1, 1) and self._is_dense() and self.x[:3] == self.y[:3]
+        padded = any(map(any, self.geometry.padding))
+        return pointwise and not padded and is_worth_packing(math.prod(self.x[:3]), *self.filters[2:])
+
+    def suits_cpp_groups(self) -> bool:
+        """Enough channels to fill a vector, in groups so narrow that a copy for each member is cheap."""
+        members = self.filters[2], self.filters[3] // self.geometry.groups
+        work = math.prod(self.y[:3]) * math.prod(self.filters)
+        narrow = (
+            self.geometry.groups > 1
+            and min(members) < FEW_CHANNELS
+            and max(members) <= 32
+            and min(self.x[3], self.y[3]) >= FEW_CHANNELS
+        )
+        return narrow and work >= 2**16 and not self._is_scattered()
+
+    def _is_scattered(self) -> bool:
+        """A chunk is copied with all the cells that a stride or a dilation skips."""
+        (_, height, width, _), (stride, _, dilation, *_) = self.y, self.geometry
         chunk = min(height, max(_CHUNK // width, 1)), min(width, _CHUNK)
         copied = (span(chunk[i], stride[i]) + span(self.filters[i], dilation[i]) - 1 for i in (0, 1))
-        scattered = math.prod(copied) > 8 * math.prod(chunk) * rows * columns
-        # The input gradient of a filter that covers most of the image would be mostly products with padding.
-        shrinks = math.prod(self.x[1:3]) > 4 * height * width * math.prod(stride)
-        return groups == 1 and min(inputs, outputs) < wide and not scattered and not shrinks
+        return math.prod(copied) > 8 * math.prod(chunk) * math.prod(self.filters[:2])
+
+    def suits_cpp_direct(self) -> bool:
+        """Winograd in XLA wins on a wide layer with enough tiles to repay transforming the filters."""
+        n, height, width, _ = self.y
+        many = n * -(-height // 4) * -(-width // 4) >= 32
+        is_beaten = self.plan.family == "winograd" and min(self.filters[2:]) >= 64 and many
+        groups = self.geometry.groups
+        is_narrow = groups > 1 and min(self.filters[2], self.filters[3] // groups) < FEW_CHANNELS
+        return not (is_narrow or is_beaten or self._is_scattered())
+
+    def suits_cpp_input_gradient(self) -> bool:
+        """Patches in XLA fill the vectors better for a few channels, and waste no products on padding."""
+        (rows, columns, inputs, _), (_, height, width, _) = self.filters, self.y
+        shrinks = math.prod(self.x[1:3]) > 4 * height * width * math.prod(self.geometry.stride)
+        is_thin = self.is_strided() and (inputs < FEW_CHANNELS or (rows * columns == 1 and inputs >= 128))
+        return self.suits_cpp_direct() and not shrinks and not is_thin

@@ -28,11 +28,14 @@ def use_native_kernels(enable: bool = True) -> bool:
     return has("adamw", [np.zeros(1, np.float32)])
 
 
-def has(source: str, arrays: Sequence[Any]) -> bool:
-    """Whether the kernels of a source file can run on these arrays, whose floats must share a dtype."""
-    floats = {
-        array.dtype.name for array in arrays if array.size and jnp.issubdtype(array.dtype, jnp.floating)
-    }
+def has(source: str, arrays: Sequence[Any], widens: bool = False) -> bool:
+    """Whether the kernels of a source file can run on these arrays, whose floats must share a dtype.
+
+    If the caller `widens`, half precision counts as float32. Python's numbers do not count.
+    """
+    types = (each for each in map(jax.typeof, arrays) if each.size and (each.ndim or not each.weak_type))
+    dtypes = (each.dtype for each in types if jnp.issubdtype(each.dtype, jnp.floating))
+    floats = {"float32" if widens and dtype.itemsize == 2 else dtype.name for dtype in dtypes}
     usable = foreign.enabled and floats in ({"float32"}, {"float64"}) and jax.default_backend() == "cpu"
     return usable and foreign.library(SOURCES / f"{source}.cc", *floats) is not None
 

@@ -1,16 +1,59 @@
 // Convolution and its two adjoints on NHWC images, as products with patches that are never written out.
+// The option `groups` counts the groups.
+#include <deque>
+
 #include "conv.h"
+#include "product.h"
 
 namespace {
 
-// Writes patches @ weights to the pixels at `to` that lie these steps apart.
-void correlate(const Call& call, const Chunks& chunks, const Right& weights, real* to, Steps apart) {
-  Offsets targets = chunks.offsets(apart);
+// Filters too large for the cache are not read again for each chunk. The batch is padded whole instead.
+bool is_large(const Call& call, Array filters) { return filters.size() > (1 << 16) * call.option("groups"); }
+
+struct Batch {
+  Chunks whole;
+  Scratch padded;
+
+  Batch(const Call& call, Array source, Axis down, Axis across)
+      : whole(source, down, across, Chunks::kAll), padded(whole.padded_size()) {
+    const Index images = source.shape(0), size = whole.padded_size() / images;
+    call.parallel(images, (1 << 15) / size, [&](Index begin, Index end) {
+      whole.pad({begin, 0, 0, end - begin, down.count, across.count}, padded + begin * size);
+    });
+  }
+};
+
+// Writes patches @ weights to the pixels at `to` that lie these steps apart. `weights` are the first group's.
+void correlate(const Call& call, Axis down, Axis across, Source weights, real* to, Steps apart) {
+  const Array source = call.operand(0), filters = call.operand(1);
+  const Index groups = call.option("groups"), inputs = source.shape(3) / groups,
+              outputs = call.result(0).shape(3) / groups;
+  auto weights_of = [&](Index group) { return weights.data + group * (filters.shape(3) / groups); };
+  if (is_large(call, filters)) {
+    const Batch batch(call, source, down, across);
+    const Offsets targets = batch.whole.offsets(apart), patch = batch.whole.patch(inputs);
+    for (Index group = 0; group < groups; ++group)
+      Product{{batch.padded + group * inputs, batch.whole.pixels.data(), patch.data()},
+              {weights_of(group), weights.rows, weights.step},
+              {to + group * outputs, targets.data()},
+              Index(targets.size()),
+              Index(patch.size()),
+              outputs}
+          .run(call);
+    return;
+  }
+  const Chunks chunks(source, down, across);
+  const Offsets targets = chunks.offsets(apart), patch = chunks.patch(inputs);
+  std::deque<Right> packed;
+  for (Index group = 0; group < groups; ++group)
+    packed.emplace_back(patch.size(), outputs).fill(call, weights_of(group), weights.rows, weights.step);
   call.parallel(chunks.count(), [&](Index i) {
     Scratch padded(chunks.padded_size());
     chunks.pad(chunks[i], padded);
-    multiply({padded, chunks.pixels.data(), chunks.patch.data()}, weights,
-             {to + chunks[i].start(apart), targets.data()}, chunks[i].size(), chunks.patch.size());
+    for (Index group = 0; group < groups; ++group)
+      multiply({padded + group * inputs, chunks.pixels.data(), patch.data()}, packed[group],
+               {to + chunks[i].start(apart) + group * outputs, targets.data()}, chunks[i].size(),
+               patch.size());
   });
 }
 
@@ -18,41 +61,34 @@ void correlate(const Call& call, const Chunks& chunks, const Right& weights, rea
 
 KERNEL(conv2d) {
   Array x = call.operand(0), filters = call.operand(1), y = call.result(0);
-  Chunks chunks(x, forward_axis(call, 0, x, y, filters), forward_axis(call, 1, x, y, filters));
-  Index depth = chunks.patch.size(), outputs = y.shape(3);
-  Right weights(depth, outputs);
-  weights.fill(call, filters.data(), steps(depth, outputs).data(), 1);
-  correlate(call, chunks, weights, y.data(), steps_of(y));
+  const Offsets rows = steps(filters.size() / y.shape(3), y.shape(3));
+  correlate(call, forward_axis(call, 0, x, y, filters), forward_axis(call, 1, x, y, filters),
+            {filters.data(), rows.data(), 1}, y.data(), steps_of(y));
 }
 
-// The cells that lie a stride apart are reached by the same taps. So each such grid is a convolution of the
-// gradient with a part of the filters, and no product is spent on the zeros between.
 KERNEL(conv2d_backward_input) {
-  Array grad = call.operand(0), filters = call.operand(1), x = call.result(0);
-  Index inputs = x.shape(3), outputs = grad.shape(3);
-  Steps cells = steps_of(x);
-  Index strides[] = {Index(call.option("stride", 0)), Index(call.option("stride", 1))};
-  auto grid = [&](int axis, Index phase, Index filter_step, Offsets& in_filters) {
-    Axis result = {grad.shape(1 + axis), divide_up(x.shape(1 + axis) - phase, strides[axis]), 1, {}};
-    for (Index tap = 0; tap < filters.shape(axis); ++tap) {
-      Index shift = phase + Index(call.option("before", axis)) - tap * Index(call.option("dilation", axis));
-      if (shift % strides[axis]) continue;
-      result.taps.push_back(shift / strides[axis]);
-      in_filters.push_back(tap * filter_step);
-    }
-    return result;
-  };
-  for (Index i = 0; i < min(strides[0], x.shape(1)); ++i)
-    for (Index j = 0; j < min(strides[1], x.shape(2)); ++j) {
-      Offsets down, across;
-      Chunks chunks(grad, grid(0, i, filters.shape(1) * inputs * outputs, down),
-                    grid(1, j, inputs * outputs, across));
-      Right weights(chunks.patch.size(), inputs);
-      weights.fill(call, filters.data(), (down * across * steps(outputs, 1)).data(), outputs);
-      correlate(call, chunks, weights, x.data() + i * cells.row + j * cells.pixel,
-                {cells.image, strides[0] * cells.row, strides[1] * cells.pixel});
-    }
+  Array filters = call.operand(1);
+  each_grid(call, [&](Axis down, Axis across, const Offsets& taps, real* to, Steps apart) {
+    const Offsets rows = taps * steps(filters.shape(3) / Index(call.option("groups")), 1);
+    correlate(call, down, across, {filters.data(), rows.data(), filters.shape(3)}, to, apart);
+  });
   repair_input_gradient(call);
 }
 
-KERNEL(conv2d_backward_filter) { sum_patches(call); }
+KERNEL(conv2d_backward_filter) {
+  Array grad = call.operand(0), x = call.operand(1), filters = call.result(0);
+  if (!is_large(call, filters)) return sum_patches(call);
+  const Batch batch(call, x, forward_axis(call, 0, x, grad, filters),
+                    forward_axis(call, 1, x, grad, filters));
+  const Index groups = call.option("groups"), inputs = filters.shape(2), outputs = grad.shape(3) / groups;
+  const Offsets patch = batch.whole.patch(inputs), &pixels = batch.whole.pixels;
+  const Offsets rows = steps(max(patch.size(), pixels.size()), grad.shape(3));
+  for (Index group = 0; group < groups; ++group)
+    Product{{batch.padded + group * inputs, patch.data(), pixels.data()},
+            {grad.data() + group * outputs, rows.data(), 1},
+            {filters.data() + group * outputs, rows.data()},
+            Index(patch.size()),
+            Index(pixels.size()),
+            outputs}
+        .run(call);
+}

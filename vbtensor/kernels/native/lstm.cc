@@ -1,28 +1,5 @@
-// The recurrence of an LSTM on (length, batch, features), and its gradients. The option is `reverse`.
-//
-// The weight is packed once, where XLA packs it at every step. Sequences do not depend on each other, so each
-// thread takes its own through all the steps and never waits. `live` is 0 past the end of a sequence.
-#include "matmul.h"
-
-namespace {
-
-struct Sizes {
-  Index length, batch, hidden;
-  bool reverse;
-
-  explicit Sizes(const Call& call)
-      : length(call.operand(0).shape(0)),
-        batch(call.operand(0).shape(1)),
-        hidden(call.operand(0).shape(2) / 4),
-        reverse(call.option("reverse")) {}
-
-  Index place(Index step, Index sequence) const {
-    return (reverse ? length - 1 - step : step) * batch + sequence;
-  }
-  Index group(const Call& call) const { return max<Index>(divide_up(batch, call.threads()), 4); }
-};
-
-}  // namespace
+// The recurrence of an LSTM, and its gradients.
+#include "recurrence.h"
 
 // From (projected inputs, weight, h, c, live, bias) to (hidden states, h, c), then each step's gates and its
 // first h and c. The gates overwrite the inputs.

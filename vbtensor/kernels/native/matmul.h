@@ -60,8 +60,10 @@ class Right {
   void fill(Index panel, const real* from, const Index* rows, Index step, Index depth) const {
     Index width = vectors(panel) * kLanes, count = columns(panel);
     real* to = data(panel);
-    for (Index k = 0; k < depth; ++k, to += width) {
+    for (Index k = fill_turned(to, from + first_column(panel) * step, rows, step, depth, count, width);
+         k < depth; ++k) {
       const real* row = from + rows[k] + first_column(panel) * step;
+      to = data(panel) + k * width;
       if (step == 1) {
         for (Index j = 0; j < width; j += kLanes) store(to + j, load(row + j, count - j));
       } else {
@@ -71,7 +73,16 @@ class Right {
     }
   }
   void fill(const real* from, const Index* rows, Index step, Index depth) const {
-    for (Index panel = 0; panel < panels(); ++panel) fill(panel, from, rows, step, depth);
+    // Rows are read from end to end, a few at a time, which lets the CPU fetch them ahead.
+    const Index whole = step == 1 ? panels() - 1 : 0;
+    for (Index k = 0; k < depth && whole; ++k) {
+      const real *row = from + rows[k], *later = from + rows[min(k + 4, depth - 1)];
+      for (Index panel = 0; panel < whole; ++panel) {
+        __builtin_prefetch(later + first_column(panel));
+        std::memcpy(data(panel) + k * kPanel * kLanes, row + first_column(panel), kPanel * sizeof(Vector));
+      }
+    }
+    for (Index panel = whole; panel < panels(); ++panel) fill(panel, from, rows, step, depth);
   }
   void fill(const Call& call, const real* from, const Index* rows, Index step) const {
     call.parallel(panels(), (1 << 15) / (kPanel * kLanes * depth_ + 1), [&](Index begin, Index end) {
@@ -80,6 +91,34 @@ class Right {
   }
 
  private:
+  // The first rows of a transposed operand, as far as they lie side by side, in squares. Gives their number.
+  static Index fill_turned(real* to, const real* from, const Index* rows, Index step, Index depth,
+                           Index count, Index width) {
+    typedef real Four __attribute__((vector_size(4 * sizeof(real))));
+    auto follows = [&](Index k) { return rows[k + 1] == rows[k] + 1; };
+    Index end = 0;
+    while (step != 1 && end + 4 <= depth && follows(end) && follows(end + 1) && follows(end + 2)) end += 4;
+    for (Index k = 0; k < end && count < width; ++k) store(to + (k + 1) * width - kLanes, Vector{});
+    Index j = 0;
+    for (; j + 4 <= count; j += 4)
+      for (Index k = 0; k < end; k += 4) {
+        const real* square = from + j * step + rows[k];
+        __builtin_prefetch(square + (4 + k / 4 % 4) * step);
+        Four v[4];
+        for (int i = 0; i < 4; ++i) std::memcpy(v + i, square + i * step, sizeof(Four));
+        const Four a = {v[0][0], v[1][0], v[0][1], v[1][1]}, b = {v[2][0], v[3][0], v[2][1], v[3][1]};
+        const Four c = {v[0][2], v[1][2], v[0][3], v[1][3]}, d = {v[2][2], v[3][2], v[2][3], v[3][3]};
+        const Four turned[] = {{a[0], a[1], b[0], b[1]},
+                               {a[2], a[3], b[2], b[3]},
+                               {c[0], c[1], d[0], d[1]},
+                               {c[2], c[3], d[2], d[3]}};
+        for (int i = 0; i < 4; ++i) std::memcpy(to + (k + i) * width + j, turned + i, sizeof(Four));
+      }
+    for (; j < count; ++j)
+      for (Index k = 0; k < end; ++k) to[k * width + j] = from[j * step + rows[k]];
+    return end;
+  }
+
   Index depth_, vectors_, width_;
   Scratch data_;
 };
@@ -90,7 +129,11 @@ void multiply_tile(Left a, const real* b, Target c, Index count, Index depth, In
   Vector sums[kRows][kVectors] = {};
   const real* rows[kRows];
 #pragma GCC unroll 8
-  for (Index i = 0; i < kRows; ++i) rows[i] = a.data + a.rows[min(i, count - 1)];
+  for (Index i = 0; i < kRows; ++i) {
+    rows[i] = a.data + a.rows[min(i, count - 1)];
+    for (Index j = 0; j < kVectors * kLanes; j += 64 / sizeof(real))
+      __builtin_prefetch(c.data + c.rows[min(i, count - 1)] + j, 1);
+  }
 #pragma GCC unroll 2
   for (Index k = 0; k < depth; ++k, b += kVectors * kLanes) {
     Index column = a.columns[k];

@@ -25,6 +25,11 @@ using std::min;
 
 inline Index divide_up(Index a, Index b) { return (a + b - 1) / b; }
 
+// `total` in equal parts of about `most` or less, each a multiple of `unit`.
+inline Index even(Index total, Index most, Index unit) {
+  return unit * divide_up(divide_up(total, divide_up(total, max(most, unit))), unit);
+}
+
 // An operand or a result, in row-major order.
 struct Array {
   const XLA_FFI_Buffer* buffer;
@@ -60,6 +65,8 @@ class Call {
  public:
   explicit Call(XLA_FFI_CallFrame* frame) : frame_(frame) {}
 
+  int operands() const { return frame_->args.size; }
+  int results() const { return frame_->rets.size; }
   Array operand(int i) const { return {static_cast<XLA_FFI_Buffer*>(frame_->args.args[i])}; }
   Array result(int i) const { return {static_cast<XLA_FFI_Buffer*>(frame_->rets.rets[i])}; }
   double option(std::string_view name, Index i = 0) const {

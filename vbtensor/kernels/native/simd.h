@@ -18,7 +18,8 @@
 #endif
 #endif
 
-#define INLINE inline __attribute__((always_inline))
+#define INLINED __attribute__((always_inline))  // for a lambda
+#define INLINE inline INLINED
 
 constexpr bool kDouble = sizeof(real) == 8;
 constexpr Index kLanes = VECTOR_BYTES / sizeof(real);
@@ -64,6 +65,27 @@ INLINE void for_vectors(Index count, const Body& body) {
   if (i < count) body(i, count - i);
 }
 
+// Lane i is v[places[i]], where places wrap around.
+INLINE Vector shuffled(Vector v, Integers places) {
+#ifdef __clang__
+  Vector result;
+  for (Index i = 0; i < kLanes; ++i) result[i] = v[places[i] & (kLanes - 1)];
+  return result;
+#else
+  return __builtin_shuffle(v, places);
+#endif
+}
+
+// All lanes joined into one.
+template <typename Join>
+INLINE real across(Vector v, const Join& join) {
+  Integers lanes;
+  for (Index i = 0; i < kLanes; ++i) lanes[i] = i;
+#pragma GCC unroll 4
+  for (Integer half = kLanes / 2; half; half /= 2) v = join(v, shuffled(v, lanes ^ half));
+  return v[0];
+}
+
 // The sum of the vectors `term(i)`, for i = 0, kLanes and so on below `count`.
 template <typename Term>
 INLINE real sum(Index count, const Term& term) {
@@ -71,11 +93,7 @@ INLINE real sum(Index count, const Term& term) {
   for (Index first = 0; first < count; first += kLongestSum) {
     Vector part = {};
     for (Index i = first; i < min(count, first + kLongestSum); i += kLanes) part += term(i);
-#pragma GCC unroll 4
-    for (Index half = kLanes / 2; half; half /= 2)
-#pragma GCC unroll 8
-      for (Index i = 0; i < half; ++i) part[i] += part[i + half];
-    total += part[0];
+    total += across(part, [](Vector a, Vector b) { return a + b; });
   }
   return total;
 }
@@ -130,4 +148,17 @@ INLINE Vector tanh(Vector x) {
 inline void add_rows(const real* rows, Index count, Index size, real* total) {
   for (; count > 0; --count, rows += size)
     for_vectors(size, [&](Index i, Index n) { store(total + i, load(total + i, n) + load(rows + i, n), n); });
+}
+
+// The sum of `count` rows of `size` values, which lie `pitch` apart.
+inline void add_columns(const real* rows, Index count, Index pitch, Index size, real* total) {
+  for_vectors(size, [&](Index i, Index n) {
+    Vector whole = {};
+    for (Index first = 0; first < count; first += 64) {
+      Vector part = {};
+      for (Index row = first; row < min(count, first + 64); ++row) part += load(rows + row * pitch + i, n);
+      whole += part;
+    }
+    store(total + i, whole, n);
+  });
 }

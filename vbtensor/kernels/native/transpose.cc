@@ -1,10 +1,11 @@
-// The last two axes of (batch, rows, columns), exchanged. XLA fuses this with its neighbours, and the whole loop
-// then runs one element at a time.
+// The last two axes of (batch, rows, columns), exchanged. XLA fuses this with its neighbours, and the whole
+// loop then runs one element at a time.
 #include "simd.h"
 
 KERNEL(transpose) {
   constexpr Index kTile = 16, kTaskValues = 1 << 15;
-  const Index batch = call.operand(0).shape(0), rows = call.operand(0).shape(1), columns = call.operand(0).shape(2);
+  const Index batch = call.operand(0).shape(0), rows = call.operand(0).shape(1),
+              columns = call.operand(0).shape(2);
   const real* x = call.operand(0).data();
   real* y = call.result(0).data();
   call.parallel(batch, divide_up(kTaskValues, rows * columns), [=](Index begin, Index end) {

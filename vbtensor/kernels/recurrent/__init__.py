@@ -12,7 +12,7 @@ from ..elementwise import relu
 from ..linalg import linear, matmul
 from ..precision import at_least_float32
 from ..tuned import Form, Tuned
-from . import lstm_cpu, lstm_native
+from . import cpp, lstm_cpu
 
 State = tuple[Array, ...]  # the hidden state comes first
 Gates = Callable[[Array, Array, State], State]  # from the projected input and the projected hidden state
@@ -96,9 +96,11 @@ def _plain(gates: Gates, x: Array, weights: Any, state: State, live: Array | Non
 _lstm = Tuned(
     "lstm",
     partial(_plain, lstm_gates),
-    Form("cpu", lstm_native.run, lstm_native.suits, "lstm"),
+    Form("cpu", cpp.run, cpp.suits, "lstm", widens=True),
     Form("cpu", lstm_cpu.run, lstm_cpu.suits),
 )
+_gru = Tuned("gru", partial(_plain, gru_gates), Form("cpu", cpp.run, cpp.suits, "gru", widens=True))
+_TUNED: dict[Gates, Tuned] = {lstm_gates: _lstm, gru_gates: _gru}
 
 
 def cell(x: Array, *weights_and_state: Any, gates: Gates) -> State:
@@ -126,6 +128,6 @@ def recur(
     biases = (jnp.zeros(weight_hh.shape[1], x.dtype) if bias is None else bias for bias in (bias_ih, bias_hh))
     x = x if live is None else jnp.where(live[..., None], x, 0)
     operands = x, (weight_ih, weight_hh, *biases), tuple(map(at_least_float32, state)), live
-    hidden, *last = (_lstm if gates is lstm_gates else partial(_plain, gates))(*operands, reverse=reverse)
+    hidden, *last = _TUNED.get(gates, partial(_plain, gates))(*operands, reverse=reverse)
     hidden = hidden if live is None else jnp.where(live[..., None], hidden, 0)
     return tuple(y.astype(state[0].dtype) for y in (hidden, *last))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import vbtensor as vb
 
+from ....ops.linalg import checked_linear
 from ..._core.calls import lifted, native, public, same_dtype
 from ..._core.missing import require_default
 from ..._core.state import wrap
@@ -32,7 +33,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         raise RuntimeError(
             f"linear: shapes cannot be multiplied (input {list(input.shape)}, weight {list(weight.shape)})"
         )
-    return wrap(vb.linear(input._native(), weight._in((1, 0)), native(bias)))
+    transposed = weight._order != (1, 0)  # an `nn.Linear` holds it as (in, out), but a tied embedding not
+    return wrap(checked_linear(input._native(), weight._held(), native(bias), transposed=transposed))
 
 
 @public

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import vbtensor as vb
 
 from ....core.context import context
-from ....ops.placement import snapshot
+from ....ops.norms import by_the_batch
 from ..._core.calls import converted, native, overwrite, public
 from ..._core.devices import gpus
 from ..._core.missing import unsupported
@@ -74,24 +74,20 @@ def batch_norm(
         )
     if not training and any(x is None for x in running):
         raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
-    copies = [
-        vb.ones(input.shape[1], dtype=input._t.dtype) if x is None else snapshot(x._held()) for x in running
-    ]
-    order = channels_last(input.ndim)
-    y = vb.batch_norm(
-        input._in(order),
-        copies[0],
-        copies[1],
-        native(weight),
-        native(bias),
-        training,
-        momentum or 0.0,
-        _checked(eps),
+    mean, variance = (
+        vb.ones(input.shape[1], dtype=input._t.dtype) if x is None else x._held() for x in running
     )
+    order, eps = channels_last(input.ndim), _checked(eps)
+    operands = input._in(order), mean, variance, native(weight), native(bias)
+    if not training:
+        return _as_input(input, vb.batch_norm(*operands, False, 0.0, eps), order)
+    if not input.is_floating_point():
+        raise RuntimeError(f"batch_norm: the input must be a float tensor, got {input.dtype}.")
+    y, *new = by_the_batch(*operands, float(momentum or 0), float(eps))
     with vb.no_grad():
-        for x, new in zip(running, copies, strict=True):
-            if training and x is not None:
-                overwrite(x, wrap(new))
+        for x, values in zip(running, new, strict=True):
+            if x is not None:
+                overwrite(x, wrap(values))
     return _as_input(input, y, order)
 
 

@@ -109,7 +109,7 @@ class Module(Hooked, Saved):
     def _put_in(self, home: dict[str, Any], name: str, value: Any) -> None:
         if not name or "." in name:
             raise KeyError(f'The name of a member cannot be empty or contain ".", got {name!r}')
-        if isinstance(value, Tensor):
+        if isinstance(value, Tensor) and (value.shape or value.is_floating_point()):  # NumPy counts sooner
             kept_on_device(value._held())
         home[name] = value
 

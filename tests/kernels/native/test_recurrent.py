@@ -1,4 +1,4 @@
-"""The C++ LSTM against the loop that a GPU gets."""
+"""The C++ LSTM and GRU against the loop that a GPU gets."""
 
 from functools import partial
 
@@ -7,37 +7,35 @@ import numpy as np
 import pytest
 
 from vbtensor.kernels import recurrent
-from vbtensor.kernels.recurrent import lstm_native
+from vbtensor.kernels.recurrent import cpp
 
 
 def lstm(gates, lengths, reverse, x, *rest):
     return recurrent.recur(x, lengths, *rest, gates=gates, reverse=reverse)
 
 
-def same_gates(*operands):
-    """Another function than `lstm_gates`, so it has no tuned form."""
-    return recurrent.lstm_gates(*operands)
-
-
 @pytest.mark.parametrize(
     ("batch", "size", "lengths", "reverse"),
     [(1, 1, None, False), (11, 37, np.arange(11) % 6, True), (6, 16, np.arange(6), False)],
 )
-def test_values_and_gradients_agree(batch, size, lengths, reverse, any_lstm, normal, natively, assert_close):
-    state = (batch, size)
-    given = normal((5, batch, 3), (3, 4 * size), (size, 4 * size), (4 * size,), (4 * size,), state, state)
-    given[2] /= size**0.5
-    cotangents = tuple(normal((5, *state), state, state))
+@pytest.mark.parametrize(("name", "states"), [("lstm", 2), ("gru", 1)])
+def test_values_and_gradients_agree(
+    name, states, batch, size, lengths, reverse, any_lstm, normal, natively, plainly, assert_close
+):
+    state, width, gates = [(batch, size)] * states, (2 + states) * size, getattr(recurrent, f"{name}_gates")
+    arrays = normal(
+        (5, batch, 3), (3, width), (size, width), (width,), (width,), *state, (5, batch, size), *state
+    )
+    arrays[2] /= size**0.5
+    if batch > 4:
+        arrays[0][0, 4, 1] = 1e30
 
-    def both_passes(gates, given, cotangents):
-        outputs, pull_back = jax.vjp(partial(lstm, gates, lengths, reverse), *given)
-        return outputs, pull_back(cotangents)
+    def both_passes(gates, *arrays):
+        outputs, pull_back = jax.vjp(partial(lstm, gates, lengths, reverse), *arrays[: 5 + states])
+        return outputs, pull_back(arrays[5 + states :])
 
-    results = natively("lstm lstm_backward", partial(both_passes, recurrent.lstm_gates), given, cotangents)
-    with jax.enable_x64(True):
-        wide = jax.tree.map(lambda a: a.astype("float64"), (given, cotangents))
-        expected = jax.tree.map(np.asarray, jax.jit(partial(both_passes, same_gates))(*wide))
-    assert_close(results, expected)
+    results = natively(f"{name} {name}_backward", partial(both_passes, gates), *arrays)
+    assert_close(results, plainly(partial(both_passes, lambda *operands: gates(*operands)), *arrays))
 
 
 def test_the_gates_keep_their_precision_near_zero_and_their_limits(any_lstm, dtype, natively):
@@ -70,7 +68,7 @@ def test_a_backward_pass_that_overwrites_the_gates_can_run_twice(any_lstm, norma
 def test_operands_that_need_broadcasting_stay_with_xla(changed):
     shapes = [(8, 8, 3), (3, 32), (8, 32), (32,), (32,), (8, 8), (8, 8)]
     x, *rest = (jax.ShapeDtypeStruct(changed.get(i, shape), "float32") for i, shape in enumerate(shapes))
-    assert lstm_native.suits(x, [np.zeros(a.shape, "f") for a in rest[:4]], rest[4:]) == (not changed)
+    assert cpp.suits(x, [np.zeros(a.shape, "f") for a in rest[:4]], rest[4:]) == (not changed)
 
 
 def test_a_bias_of_one_number_reaches_every_gate():

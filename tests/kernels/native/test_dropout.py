@@ -1,0 +1,21 @@
+"""The C++ mask of dropout against JAX's own generator."""
+
+import jax
+import numpy as np
+import pytest
+
+from vbtensor.kernels.dropout import dropout
+
+
+@pytest.mark.parametrize("p", [0, 1e-7, 0.1, 0.5, 1])
+def test_it_has_the_bits_of_threefry(p, natively):
+    key, x = jax.random.key(2**31 - 7), np.ones((3, 17, 1001), "float32")
+    y = natively("dropout_mask", dropout, x, jax.random.key_data(key), p)
+    np.testing.assert_array_equal(y != 0, jax.random.uniform(key, x.shape) >= p)
+
+
+def test_the_older_way_to_count_stays_with_xla():
+    key, x = jax.random.key(3), np.ones(5000, "float32")
+    with jax.threefry_partitionable(False):
+        y = jax.jit(dropout)(x, jax.random.key_data(key), 0.5)
+        np.testing.assert_array_equal(y != 0, jax.random.uniform(key, x.shape) >= 0.5)
