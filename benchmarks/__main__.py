@@ -2,15 +2,16 @@
 
 import argparse
 import dataclasses
+import fnmatch
 import json
 import sys
 import time
 import traceback
 from pathlib import Path
 
-from benchmarks import manual, report, runner
+from benchmarks import manual, report, runner, zoo_report
 from benchmarks.case import Workload
-from benchmarks.measure import matmul_speed
+from benchmarks.measure import matmul_speed, memory_speed
 from benchmarks.results import Run
 
 DOCS = runner.ROOT / "docs"
@@ -23,10 +24,11 @@ def main(argv: list[str] | None = None) -> int:
     for module, error in broken.items():
         print(f"{module} does not import: {error!r}", file=sys.stderr)
     if args.list:
-        print("\n".join(f"{name:<18}{workload.description}" for name, workload in found.items()))
+        print("\n".join(f"{name:<20}{workload.description}" for name, workload in found.items()))
         return 0
-    if unknown := [name for name in args.names if name not in found]:
+    if unknown := [name for name in args.names if not fnmatch.filter(found, name)]:
         parser.error(f"no workload named {', '.join(unknown)}; choose from {', '.join(found)}")
+    args.names = [name for pattern in args.names for name in fnmatch.filter(found, pattern)]
     if args.rounds < 1:
         parser.error(f"--rounds must be at least 1, not {args.rounds}")
     if args.write_docs and args.names and not args.load:
@@ -41,12 +43,15 @@ def main(argv: list[str] | None = None) -> int:
         if names and (run.cpu, run.versions, run.rounds) != (here.cpu, here.versions, here.rounds):
             parser.error(f"cannot add to {args.load}, which was made on {report.machine(run)}")
     leave_out = ["torch.compile"] if args.no_torch_compile else []
-    failed += [name for name in names if not _measure(run, found[name], leave_out, not args.xla_only)]
-    print(report.machine(run))
+    if names:
+        run.memory_speed = max(run.memory_speed, memory_speed())
+    for name in names:
+        failed += [] if _measure(run, found[name], leave_out, not args.xla_only) else [name]
+        if args.save:  # each time, so that a long run can be stopped and taken up with --load
+            args.save.parent.mkdir(parents=True, exist_ok=True)
+            args.save.write_text(json.dumps(dataclasses.asdict(run), indent=1, default=float))
+    print(report.machine(run), zoo_report.targets(run), sep="\n\n")
 
-    if args.save:
-        args.save.parent.mkdir(parents=True, exist_ok=True)
-        args.save.write_text(json.dumps(dataclasses.asdict(run), indent=1, default=float))
     if failed:
         print(f"Failed: {', '.join(failed)}. The manual is unchanged.", file=sys.stderr)
         return 1
@@ -75,7 +80,7 @@ def _measure(run: Run, workload: Workload, leave_out: list[str], native: bool) -
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("names", nargs="*", help="the workloads to run (default: all)")
+    add("names", nargs="*", help="the workloads to run, or patterns such as zoo_* (default: all)")
     add("--list", action="store_true", help="list the workloads and stop")
     add("--rounds", type=int, default=7, help="turns for each contender (default: 7)")
     add("--no-torch-compile", action="store_true", help="leave out torch.compile, which compiles slowly")

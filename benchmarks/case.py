@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 OURS = "vbtensor"
+PLAIN = "our plain loop"
 
 Call = Callable[[], Any]
 
@@ -21,6 +22,7 @@ class Case:
         tolerance: How far a peer's result may lie from ours, as a share of our largest value.
         checked_calls: How many calls are compared. One is enough where a call changes no state.
         label: Tells the cases of a sweep apart.
+        twin: For work with random numbers, which differ between peers: the same without, to be compared.
     """
 
     contenders: Mapping[str, Callable[[], Call]]
@@ -30,6 +32,7 @@ class Case:
     tolerance: float = 1e-4
     checked_calls: int = 3
     label: str = ""
+    twin: "Case | None" = None
 
 
 @dataclass(frozen=True)

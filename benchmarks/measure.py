@@ -16,6 +16,8 @@ TURN_SECONDS = 0.15
 
 def race(case: Case, rounds: int, leave_out: Collection[str] = ()) -> Race:
     """Run one case. Raises `ValueError` if a peer computes other numbers than vbtensor."""
+    if case.twin:
+        race(case.twin, 0, leave_out)
     calls, skipped = _set_up(case, leave_out)
     timings: dict[str, Timing] = {}
     expected: list[list[np.ndarray]] = []
@@ -27,7 +29,7 @@ def race(case: Case, rounds: int, leave_out: Collection[str] = ()) -> Race:
                 timings[name] = Timing(first_call=time.perf_counter() - start, turns=[])
             if name == OURS:
                 expected.append(_arrays(result))
-            else:
+            elif not case.twin:
                 _require_same(f"{name}, call {index + 1}", _arrays(result), expected[index], case.tolerance)
     del expected, result
 
@@ -55,6 +57,17 @@ def matmul_speed(dtype: str, size: int = 2048) -> float:
         device = jax.numpy.asarray(host)
         calls = [lambda: host @ host, lambda: device @ device]
         return 2 * size**3 / min(_turn(call) for call in calls for _ in range(2))
+
+
+def memory_speed() -> float:
+    """Bytes a second that XLA reads and writes, updating in place an array far larger than the caches."""
+    state, add = [jax.numpy.ones(2**27)], jax.jit(lambda x: x + 1, donate_argnums=0)
+
+    def call() -> Any:
+        state[0] = add(state[0])
+        return state[0]
+
+    return 2 * state[0].nbytes / min(_turn(call) for _ in range(3))
 
 
 def _set_up(case: Case, leave_out: Collection[str]) -> tuple[dict[str, Call], dict[str, str]]:

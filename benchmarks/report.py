@@ -1,9 +1,11 @@
 """Results as text: for the terminal, and as the manual's table."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Iterator
 
+from benchmarks import zoo_report
 from benchmarks.case import OURS, Figure
 from benchmarks.results import Comparison, Outcome, Race, Run
 
@@ -26,6 +28,7 @@ def machine(run: Run) -> str:
     """One sentence on where and how the run was made."""
     versions = ", ".join(f"{name} {version}" for name, version in run.versions.items())
     speeds = "".join(f"; {dtype} matmul {s / 1e9:.0f} GFLOP/s" for dtype, s in run.matmul_speeds.items())
+    speeds += f"; memory {run.memory_speed / 1e9:.0f} GB/s" * bool(run.memory_speed)
     return f"{run.cpu}; {versions}; {run.rounds} rounds{speeds}."
 
 
@@ -53,7 +56,7 @@ def terminal(run: Run, outcome: Outcome) -> str:
 
 def rows(run: Run) -> Iterator[tuple[Outcome, Race]]:
     """The races that the manual shows: all of a small workload, and the worst of a sweep."""
-    for outcome in run.outcomes:
+    for outcome in itertools.filterfalse(zoo_report.is_zoo, run.outcomes):
         shown = [min(outcome.races, key=_margin)] if _is_sweep(outcome) else outcome.races
         yield from ((outcome, race) for race in shown)
 
@@ -87,14 +90,13 @@ def table(run: Run) -> str:
         lines.append("| " + " | ".join(c.replace("|", "\\|") for c in [*cells, first_call, peak]) + " |")
     figures = []
     for outcome in run.outcomes:
-        if outcome.figures:
+        if outcome.figures and not zoo_report.is_zoo(outcome):
             figures += [f"- `{outcome.name}`: {outcome.description}"]
             figures += [f"  - {_figure(figure)}" for figure in outcome.figures]
     skipped = {name.partition(" (")[0] for _, race in rows(run) for name in race.skipped}
     note = f" Not run: {', '.join(sorted(skipped))}." if skipped else ""
-    return "\n\n".join(
-        filter(None, [_headlines(run), machine(run) + note, _KEY, *map("\n".join, (lines, figures))])
-    )
+    opening = [_headlines(run), machine(run) + note, zoo_report.targets(run), zoo_report.table(run)]
+    return "\n\n".join(filter(None, [*opening, _KEY, *map("\n".join, (lines, figures))]))
 
 
 def short_name(outcome: Outcome, race: Race) -> str:

@@ -89,6 +89,7 @@ class Run:
     rounds: int
     matmul_speeds: dict[str, float] = field(default_factory=dict)
     outcomes: list[Outcome] = field(default_factory=list)
+    memory_speed: float = 0
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Run":

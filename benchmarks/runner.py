@@ -70,13 +70,20 @@ def _run_named(module: str, name: str, rounds: int, leave_out: Collection[str], 
     return run_here(getattr(importlib.import_module(module), name), rounds, leave_out)
 
 
+def _cpu_info() -> str:
+    path = Path("/proc/cpuinfo")
+    return path.read_text() if path.exists() else ""
+
+
+def cpu_has(instructions: str) -> bool:
+    return instructions in _cpu_info().split()
+
+
 def cpu_name() -> str:
     """The processor, its widest x86 vector instructions and the cores in use."""
-    path = Path("/proc/cpuinfo")
-    info = path.read_text() if path.exists() else ""
-    model = re.search(r"^model name\s*: (.+)$", info, re.MULTILINE)
+    model = re.search(r"^model name\s*: (.+)$", _cpu_info(), re.MULTILINE)
     name = model[1] if model else platform.processor() or platform.machine()
-    vectors = " (AVX-512)" if " avx512f" in info else " (AVX2)" if " avx2" in info else ""
+    vectors = " (AVX-512)" if cpu_has("avx512f") else " (AVX2)" if cpu_has("avx2") else ""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return f"{name}{vectors}, {cores} cores"
 
@@ -84,7 +91,7 @@ def cpu_name() -> str:
 def versions(native: bool) -> dict[str, str]:
     """Of Python, of each library in the races that is installed, and whether our C++ kernels run."""
     found = {"Python": platform.python_version()}
-    for package in ("jax", "optax", "torch", "flax", "equinox", "numba", "scipy"):
+    for package in ("jax", "optax", "torch", "onnxruntime", "flax", "equinox", "numba", "scipy"):
         try:
             found[package] = importlib.metadata.version(package)
         except importlib.metadata.PackageNotFoundError:

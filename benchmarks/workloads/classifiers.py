@@ -42,7 +42,7 @@ def cnn():
     """The README's CNN, batch 128."""
     network = fashion_cnn()
     peers = (*PYTORCH, "torch.compile", "plain JAX", "Flax NNX (tuned)", "Equinox (tuned)")
-    targets = {"PyTorch": 1.1, "plain JAX": 3, "Flax NNX": 3, "Equinox": 3}
+    targets = {"PyTorch": 2.0, "plain JAX": 3, "Flax NNX": 3, "Equinox": 3}
     yield Case(contenders(network, *peers), targets, network.flops)
 
 
@@ -58,7 +58,7 @@ def cnn64():
 def cnn_odd():
     """A CNN with 5 x 5 filters, 3-19-37 channels, 32 x 32 images, batch 50."""
     network = Network.random((50, 32, 32, 3), channels=(19, 37), kernel=5, widths=(100, 10))
-    yield Case(contenders(network, *PYTORCH, "plain JAX"), {"PyTorch": 1.0}, network.flops)
+    yield Case(contenders(network, *PYTORCH, "plain JAX"), {"PyTorch": 1.4}, network.flops)
 
 
 @workload

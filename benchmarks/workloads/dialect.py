@@ -1,25 +1,17 @@
 """The peers' PyTorch code run on `vbtensor.torch`, beside the same models in the native interface."""
 
-import re
+from pathlib import Path
 
 import numpy as np
 
 import vbtensor as vb
 import vbtensor.torch as torch
 from benchmarks import Figure, median_seconds, workload
-from benchmarks.runner import ROOT
 from benchmarks.workloads import gpt, resnet
 from benchmarks.workloads.classifiers import fashion_cnn, set_up
+from benchmarks.zoo.sources import in_dialect
 
-
-def in_dialect(path):
-    """The names of a file under `benchmarks`, with its imports of PyTorch changed."""
-    source = (ROOT / "benchmarks" / path).read_text(encoding="utf-8")
-    source = re.sub("^from torch", "from vbtensor.torch", source, flags=re.MULTILINE)
-    exec(
-        source.replace("import torch\n", "import vbtensor.torch as torch\n"), names := {"__name__": __name__}
-    )
-    return names
+FOLDER = Path(__file__).parents[1]
 
 
 @workload
@@ -28,17 +20,17 @@ def dialect():
     makers = {
         "cnn": (
             lambda wrap: set_up(fashion_cnn(), "in_vbtensor", "compiled" if wrap is vb.jit else "eager"),
-            lambda: in_dialect("classifier/in_torch.py")["default"](fashion_cnn()),
+            lambda: in_dialect(FOLDER / "classifier/in_torch.py")["default"](fashion_cnn()),
         ),
         "resnet18": (
             lambda wrap: resnet.ours(*resnet.problem(), wrap),
-            lambda: in_dialect("models/resnet_torch.py")["training_step"](
+            lambda: in_dialect(FOLDER / "models/resnet_torch.py")["training_step"](
                 *resnet.problem(), **resnet.SETTINGS
             ),
         ),
         "gpt": (
             lambda wrap: gpt.ours(wrap=wrap),
-            lambda: in_dialect("models/gpt_torch.py")["training_step"](*gpt.peer_arguments()),
+            lambda: in_dialect(FOLDER / "models/gpt_torch.py")["training_step"](*gpt.peer_arguments()),
         ),
     }
     for name, (native, written) in makers.items():

@@ -66,7 +66,7 @@ def gpt():
         "plain JAX": lambda: plain,
     }
     products = LAYERS * (12 * WIDTH + 2 * CONTEXT) * WIDTH + VOCABULARY * WIDTH  # for each token, forward
-    yield Case(contenders, {"PyTorch": 1.0, "plain JAX": 1.5}, 6 * BATCH * CONTEXT * products)
+    yield Case(contenders, {"PyTorch": 1.4, "plain JAX": 1.5}, 6 * BATCH * CONTEXT * products)
 
     large = ours(10 * BATCH)
     seconds = median_seconds(step, large, rounds=3)

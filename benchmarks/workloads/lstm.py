@@ -73,4 +73,4 @@ def lstm():
         "PyTorch (tuned)": partial(pytorch, *given, tuned=True),
     }
     products = sum(w.size for w in given[0].values() if w.ndim == 2)
-    yield Case(contenders, {"PyTorch": 1.0}, 2 * BATCH * LENGTH * (3 * products - 4 * HIDDEN * FEATURES))
+    yield Case(contenders, {"PyTorch": 1.4}, 2 * BATCH * LENGTH * (3 * products - 4 * HIDDEN * FEATURES))

@@ -90,7 +90,7 @@ def jacobi():
         "Numba": lambda: in_numba(*problem),
         "plain JAX": lambda: in_plain_jax(*problem),
     }
-    yield Case(contenders, {"Numba": 0.7}, tolerance=1e-5, checked_calls=1)
+    yield Case(contenders, {"Numba": 1.5}, tolerance=1e-5, checked_calls=1)
 
 
 @workload

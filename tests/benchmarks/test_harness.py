@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks import Case, Figure, jax_step, manual, measure, report, runner
 from benchmarks.__main__ import main
+from benchmarks.case import PLAIN
 from benchmarks.results import Outcome, Race, Run, Timing
 
 
@@ -109,3 +110,29 @@ def test_every_workload_file_imports_without_the_peers():
     found, broken = runner.discover()
     assert not broken
     assert {"cnn", "mlp", "tiny"} <= set(found)
+
+
+def test_a_twin_is_compared_in_place_of_random_work():
+    random = {"vbtensor": returning(1.0), "Peer": returning(2.0)}
+    same = Case({"vbtensor": returning(3.0), "Peer": returning(3.0)})
+    assert len(measure.race(Case(random, twin=same), rounds=1).timings["Peer"].turns) == 1
+    with pytest.raises(ValueError, match="Peer, call"):
+        measure.race(Case(same.contenders, twin=Case(random)), rounds=1)
+
+
+def test_the_zoo_is_judged_as_a_whole_and_shown_by_model():
+    run = finished_run()
+    run.outcomes = [
+        Outcome(
+            f"zoo_{name}",
+            "",
+            [finished_race([1.0], **{PLAIN: [2.0], "PyTorch": [ratio]})],
+            [Figure("linear", 70, "%"), Figure("Peak", peak, "MB", 100)],
+        )
+        for name, ratio, peak in (("a", 1.0, 90), ("b", 4.0, 120))
+    ]
+    table = report.table(run)
+    assert "| The zoo, compiled | geometric mean 1.5 | 2.00 | met |" in table
+    assert "| none under 1.0 | 1 of 2 are; the least is `a`, 0.50 | **missed** |" in table
+    assert "1 of 2 are; ours is 0.90 to 1.20 times PyTorch's | **missed** |" in table
+    assert "| `b` | 1000 | 4.00 | 2.00 |  | 25% | 120 (100) | linear 70 |" in table
