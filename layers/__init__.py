@@ -56,6 +56,7 @@ from .batch_norm import BatchNorm
 from .conv import Conv1D, Conv2D, Conv3D, ConvTranspose1D, ConvTranspose2D, ConvTranspose3D
 from .embedding import Embedding
 from .graph import GraphConv
+from .lora import add_lora, load_lora, merge_lora, save_lora
 from .norms import GroupNorm, InstanceNorm, LayerNorm, RMSNorm
 from .pool import (
     AdaptiveAvgPool1D,
@@ -88,6 +89,7 @@ from .weight_norms import remove_norm, spectral_norm, weight_norm
 # fmt: off
 __all__ = [
     "Module", "Parameter", "init", "models", "load_torch_state",
+    "add_lora", "merge_lora", "save_lora", "load_lora",
     "Linear", "Sequential", "Identity", "Flatten", "Dropout", "ChannelDropout", "Embedding",
     "Conv1D", "Conv2D", "Conv3D", "ConvTranspose1D", "ConvTranspose2D", "ConvTranspose3D",
     "MaxPool1D", "MaxPool2D", "MaxPool3D", "AvgPool1D", "AvgPool2D", "AvgPool3D", "AdaptiveAvgPool1D",

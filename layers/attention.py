@@ -226,6 +226,10 @@ class MultiheadAttention(vb.Module):
             parts = [layer(x) for layer, x in zip(layers, (query, key, value), strict=True)]
         elif query is key is value:
             parts = list(vb.split(self.in_proj(query), sections=3, axis=-1))
+        elif self.in_proj.adapter is not None:
+            parts = [
+                self.in_proj(x)[..., i * size : (i + 1) * size] for i, x in enumerate((query, key, value))
+            ]
         else:
             weight, bias = self.in_proj.weight, self.in_proj.bias
             thirds = zip(

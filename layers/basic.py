@@ -17,6 +17,8 @@ class Linear(vb.Module):
     `weight` is (in, out). It and `bias` start uniform within 1 / sqrt(in_features).
     """
 
+    adapter: Any = None  # see `add_lora`
+
     @pytorch_keywords("device", "dtype")
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         super().__init__()
@@ -25,7 +27,8 @@ class Linear(vb.Module):
         self.bias = default_parameter(out_features, fan_in=in_features) if bias else None
 
     def forward(self, x: vb.TensorLike) -> vb.Tensor:
-        return vb.linear(x, self.weight, self.bias)
+        y = vb.linear(x, self.weight, self.bias)
+        return y if self.adapter is None else y + self.adapter(x).astype(y.dtype)
 
 
 class Sequential(vb.Module):

@@ -1,13 +1,16 @@
 """Other libraries' weights as NumPy arrays."""
 
+import json
 import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
+import safetensors.numpy
 
-from vbtensor.extend import host_array
+from vbtensor.extend import host_array, replacing
 
 _MAX_BYTES = 2**36
 _DTYPES = {
@@ -22,7 +25,31 @@ _DTYPES = {
 _QUANTISED = "In PyTorch, multiply quantised weights such as float8 by their scales and convert to float32."
 
 
-def read_safetensors(path: str | os.PathLike[str]) -> dict[str, np.ndarray[Any, Any]]:
+def read_safetensors(
+    path: str | os.PathLike[str], keys: Sequence[str] | None = None
+) -> dict[str, np.ndarray[Any, Any]]:
+    """All its arrays, or those with these keys."""
+    with _opened(path) as file:
+        return {key: file.get_tensor(key) for key in keys or list(file.keys())}
+
+
+def write_with_settings(
+    weights: Path, arrays: Mapping[str, Any], settings: Path, config: Mapping[str, Any]
+) -> None:
+    """A safetensors file and its JSON file, for PyTorch. Neither is replaced until both are written."""
+    with replacing(settings) as settings_draft, replacing(weights) as weights_draft:
+        settings_draft.write_text(json.dumps(config, indent=2), encoding="utf-8")
+        packed = {key: np.ascontiguousarray(array) for key, array in arrays.items()}
+        safetensors.numpy.save_file(packed, os.fspath(weights_draft), {"format": "pt"})
+
+
+def safetensors_shapes(path: str | os.PathLike[str]) -> dict[str, tuple[int, ...]]:
+    with _opened(path) as file:
+        return {key: tuple(file.get_slice(key).get_shape()) for key in list(file.keys())}
+
+
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[Any]:
     path = Path(path).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}. Weights are read from a safetensors file.")
@@ -30,11 +57,10 @@ def read_safetensors(path: str | os.PathLike[str]) -> dict[str, np.ndarray[Any, 
         raise ValueError(f"{path} is over the limit of {_MAX_BYTES:,} bytes for a file of weights.")
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            keys = file.keys()
-            for key in keys:
+            for key in list(file.keys()):
                 if (dtype := file.get_slice(key).get_dtype()) not in _DTYPES:
                     raise ValueError(f"{path} holds {key} as {dtype}, which no tensor can be. {_QUANTISED}")
-            return {key: file.get_tensor(key) for key in keys}
+            yield file
     except safetensors.SafetensorError as error:
         raise ValueError(
             f"{path} is not a whole safetensors file ({error}). Pickles (.pt, .pth, .bin) are not read; in "

@@ -2,10 +2,14 @@
 
 from vbtensor.extend import publish as _publish
 
+from .bert import Bert
+from .chat import ChatTemplate
 from .gpt import GPT
+from .llama import Llama
 from .pretrained import pretrained_file
 from .resnet import ResNet
+from .vit import ViT
 
-__all__ = ["GPT", "ResNet", "pretrained_file"]
+__all__ = ["GPT", "Llama", "Bert", "ViT", "ResNet", "ChatTemplate", "pretrained_file"]
 
 _publish(__name__)

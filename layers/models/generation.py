@@ -1,11 +1,11 @@
-"""Sampling from a `GPT`. Shapes are padded to fixed sizes, so nothing is compiled again as the text grows."""
+"""Sampling text. Shapes are padded to fixed sizes, so nothing is compiled again as the text grows."""
 
 from __future__ import annotations
 
 import math
 import weakref
 from collections.abc import Callable, Hashable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,19 +15,26 @@ from vbtensor.extend import Range, as_int, checked_indices
 from ..attention import KVCache
 
 if TYPE_CHECKING:
-    from .gpt import GPT
+    from .causal import CausalLM
 
 Tokens = np.ndarray[Any, Any]
 Sampler = tuple[Callable[..., Any], list[KVCache] | None]  # `_next_token` compiled, and the cache it knows
 
 # `vb.jit` knows a cache by identity, so a model's last few samplers are kept, and the next call compiles
 # nothing. One that is in use is taken out, so that two streams never share a cache.
-_idle: weakref.WeakKeyDictionary[GPT, dict[Hashable, Sampler]] = weakref.WeakKeyDictionary()
+_idle: weakref.WeakKeyDictionary[CausalLM, dict[Hashable, Sampler]] = weakref.WeakKeyDictionary()
 MOST_IDLE = 3
 
 
+class Sampling(NamedTuple):
+    temperature: float
+    top_k: int | None
+    top_p: float | None  # None once it is known to cut nothing
+    penalty: float
+
+
 def stream(
-    model: GPT, prompt: vb.TensorLike, count: int, temperature: float, top_k: int | None, use_cache: bool
+    model: CausalLM, prompt: vb.TensorLike, count: int, sampling: Sampling, stop: Any, use_cache: bool
 ) -> Iterator[Tokens]:
     """Checks its arguments at once, which a generator would put off until its first item."""
     text, context, size = np.asarray(prompt), model.context_length, model.vocab_size
@@ -43,17 +50,24 @@ def stream(
         )
     valid = Range(0, size, f"generate: token id {{}} is outside the vocabulary of {size} (0 to {size - 1}).")
     text = checked_indices("generate", "token ids", text, valid)
+    stop = checked_indices("generate", "stop", np.ravel(stop), valid) if np.size(stop) else ()
+    temperature, top_k, top_p, penalty = sampling
+    if top_p is None or not 0 < top_p <= 1:
+        raise ValueError(f"generate: top_p must be above 0 and at most 1, got {top_p}.")
+    if not 0 < penalty < math.inf:
+        raise ValueError(f"generate: repetition_penalty must be finite and above 0, got {penalty}.")
     if not 0 <= temperature < math.inf:
         raise ValueError(f"generate: temperature must be finite and 0 (greedy) or more, got {temperature}.")
     count = as_int("generate", "max_new_tokens", count, 0)
     top_k = size if top_k is None else min(as_int("generate", "top_k", top_k, 1), size)
     top_k = 1 if temperature == 0 else top_k
-    tokens = _tokens(model, np.atleast_2d(text), count, float(temperature), top_k, use_cache)
+    sampling = Sampling(float(temperature), top_k, float(top_p) if top_p < 1 else None, float(penalty))
+    tokens = _tokens(model, np.atleast_2d(text), count, sampling, stop, use_cache)
     return (token.reshape(text.shape[:-1]) for token in tokens)
 
 
 def _tokens(
-    model: GPT, text: Tokens, count: int, temperature: float, top_k: int, use_cache: bool
+    model: CausalLM, text: Tokens, count: int, sampling: Sampling, stop: Any, use_cache: bool
 ) -> Iterator[Tokens]:
     context, known = model.context_length, 0
     capacity = _padded_length(text.shape[1] + count, 128, context)
@@ -64,6 +78,8 @@ def _tokens(
         cache = model.make_cache(len(text), capacity)
     for layer in cache or ():
         layer.reset()
+    ended = np.zeros((len(text), 1), bool)
+    settings: Any = sampling
     try:
         for _ in range(count):
             if cache is not None and text.shape[1] <= context:
@@ -73,22 +89,41 @@ def _tokens(
                 fresh, memory, width = text[:, -context:], None, capacity
             padded = np.pad(fresh, [(0, 0), (0, width - fresh.shape[1])]).astype(np.int32)
             last = np.array(fresh.shape[1] - 1, np.int32)
-            token, finite = step(model, memory, padded, last, temperature, top_k)
+            seen = None if sampling.penalty == 1 else _present(text, model.vocab_size)
+            token, finite = step(model, memory, padded, last, seen, *settings)
             if not finite.item():
                 raise FloatingPointError(
                     "generate: the logits hold NaN or infinity. Check the model's weights."
                 )
-            known, text = text.shape[1], np.concatenate([text, token.numpy()], axis=1)
+            new = np.where(ended, text[:, -1:], token.numpy())
+            known, text, ended = text.shape[1], np.concatenate([text, new], axis=1), np.isin(new, stop)
             yield text[:, -1].astype(np.int64)
+            if ended.all():
+                return
     finally:
         idle.setdefault(form, (step, cache))
         for oldest in list(idle)[:-MOST_IDLE]:
             del idle[oldest]
 
 
+def _present(text: Tokens, size: int) -> Tokens:
+    """(batch, size): whether each token of the vocabulary is in each text."""
+    present = np.zeros((len(text), size), bool)
+    np.put_along_axis(present, text, True, axis=1)
+    return present
+
+
 @vb.no_grad
 def _next_token(
-    model: GPT, cache: list[KVCache] | None, tokens: Any, last: Any, temperature: float, top_k: int
+    model: CausalLM,
+    cache: list[KVCache] | None,
+    tokens: Any,
+    last: Any,
+    seen: Any,
+    temperature: float,
+    top_k: int,
+    top_p: float | None,
+    penalty: float,
 ) -> tuple[vb.Tensor, vb.Tensor]:
     """What follows `tokens[:, last]`, as (batch, 1). Attention is causal, so it ignores the padding."""
     modes = [(module, module.training) for module in model.modules()]
@@ -100,13 +135,19 @@ def _next_token(
     for layer in cache or ():
         layer.length.sub_(tokens.shape[1] - 1 - last)  # the next tokens overwrite the padding
     logits = model.head(hidden[:, last]).astype(vb.float32)
+    if seen is not None:
+        logits = vb.where(seen, vb.where(logits < 0, logits * penalty, logits / penalty), logits)
     peak = logits.max(axis=-1, keepdims=True)
     finite = vb.isfinite(peak).all()
     if top_k == 1:
         return logits.argmax(axis=-1)[:, None], finite
-    best, ids = vb.topk(logits, top_k) if top_k < logits.shape[-1] else (logits, None)
+    best, ids = vb.topk(logits, top_k) if top_k < logits.shape[-1] or top_p is not None else (logits, None)
     # The likeliest is set apart, as 0 / 0 would come of a temperature that rounds to 0.
-    choice = vb.multinomial(vb.where(best < peak, vb.exp((best - peak) / temperature), 1), 1)
+    weights = vb.where(best < peak, vb.exp((best - peak) / temperature), 1)
+    if top_p is not None:
+        before = vb.cumsum(weights, -1) - weights
+        weights = vb.where((before < top_p * weights.sum(-1, keepdims=True)) | (before == 0), weights, 0)
+    choice = vb.multinomial(weights, 1)
     return choice if ids is None else vb.take_along_axis(ids, choice), finite
 
 

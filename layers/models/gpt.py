@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 import vbtensor as vb
-from vbtensor.extend import as_array, as_int
+from vbtensor.extend import as_int, checked_linear
 
 from .. import init
 from ..activations import GELU
@@ -18,7 +18,7 @@ from ..basic import Dropout, Linear
 from ..embedding import Embedding
 from ..norms import LayerNorm
 from ..weight_files import read_safetensors
-from . import generation
+from .causal import CausalLM
 from .pretrained import Source, pretrained_file, read_config, require_sizes, unsupported
 
 
@@ -43,7 +43,7 @@ class Block(vb.Module):
         return vb.add(x, self.dropout(self.project(self.gelu(self.expand(self.mlp_norm(x))))))
 
 
-class GPT(vb.Module):
+class GPT(CausalLM):
     """From token ids (batch, length) to the logits of each next token, (batch, length, vocab_size).
 
     The token embedding is also the output layer. Weights start normal with deviation 0.02, divided by
@@ -83,19 +83,7 @@ class GPT(vb.Module):
 
     def features(self, tokens: vb.TensorLike, cache: Sequence[KVCache] | None = None) -> vb.Tensor:
         """The last hidden states, (batch, length, embed_dim). `tokens` continue what a `cache` holds."""
-        shape = as_array(tokens).shape
-        if len(shape) != 2:
-            raise ValueError(
-                f"GPT: tokens must be (batch, length), got {shape}. For one text, write tokens[None]."
-            )
-        if shape[1] > self.context_length:
-            raise ValueError(
-                f"GPT: {shape[1]} tokens exceed the context of {self.context_length}. Keep the last ones "
-                f"with tokens[:, -{self.context_length}:]."
-            )
-        positions = np.arange(shape[1], dtype=np.int32)
-        if cache is not None:  # a position past the end is left for the cache to report
-            positions = vb.minimum(cache[0].length + positions, self.context_length - 1)  # type: ignore[assignment]
+        positions = self._positions(tokens, cache)
         x = self.dropout(self.token_embedding(tokens) + self.position_embedding(positions))
         for i, block in enumerate(self.blocks):
             x = block(x, None if cache is None else cache[i])
@@ -104,49 +92,13 @@ class GPT(vb.Module):
 
     def head(self, hidden: vb.Tensor) -> vb.Tensor:
         """Logits from hidden states: their products with each token's embedding."""
-        return vb.linear(hidden, self.token_embedding.weight.T)
+        return checked_linear(hidden, self.token_embedding.weight, None, transposed=True)
 
-    def forward(self, tokens: vb.TensorLike, cache: Sequence[KVCache] | None = None) -> vb.Tensor:
-        return self.head(self.features(tokens, cache))
-
-    def make_cache(self, batch: int, capacity: int | None = None) -> list[KVCache]:
-        """An empty cache for each block, for up to `capacity` positions: by default the whole context."""
-        capacity = self.context_length if capacity is None else capacity
-        if capacity > self.context_length:
-            raise ValueError(
-                f"GPT: a cache of {capacity} positions exceeds the context of {self.context_length}."
-            )
-        return [block.attention.make_cache(batch, capacity) for block in self.blocks]
-
-    def generate(
-        self,
-        prompt: vb.TensorLike,
-        max_new_tokens: int,
-        temperature: float = 1.0,
-        top_k: int | None = None,
-        use_cache: bool = True,
-    ) -> vb.Tensor:
-        """The prompt, (length,) or (batch, length), followed by `max_new_tokens` sampled tokens.
-
-        Logits are divided by `temperature`, and 0 always takes the likeliest token. `top_k` samples among
-        that many of the likeliest. Dropout is off. Once the text outgrows the context the model sees its end
-        only, and the cache no longer helps.
-        """
-        new = [
-            token[..., None] for token in self.stream(prompt, max_new_tokens, temperature, top_k, use_cache)
-        ]
-        return vb.tensor(np.concatenate([np.asarray(prompt), *new], axis=-1), vb.int64)
-
-    def stream(
-        self,
-        prompt: vb.TensorLike,
-        max_new_tokens: int,
-        temperature: float = 1.0,
-        top_k: int | None = None,
-        use_cache: bool = True,
-    ) -> Iterator[np.ndarray[Any, Any]]:
-        """The new tokens of `generate` as they are made: NumPy arrays of shape () or (batch,)."""
-        return generation.stream(self, prompt, max_new_tokens, temperature, top_k, use_cache)
+    def _their_name(self, name: str) -> str:
+        """In `transformers`."""
+        for theirs, ours in _GPT2_NAMES.items():
+            name = re.sub(rf"\b{ours}\b", theirs, name)
+        return "transformer." + re.sub(r"^blocks\.", "h.", name)
 
     @classmethod
     def from_pretrained(cls, source: Source, dropout: float = 0.0) -> Self:

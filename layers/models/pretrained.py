@@ -12,13 +12,16 @@ Source = str | os.PathLike[str]
 _MAX_CONFIG_BYTES = 2**24
 
 
-def pretrained_file(source: Source, filename: str) -> Path:
+def pretrained_file(source: Source, filename: str, revision: str | None = None) -> Path:
     """The path of a model's file, such as "tokenizer.json". `source` is a folder or a Hugging Face name.
 
     A file from Hugging Face is downloaded once, into its usual cache. That needs the `hub` extra.
+    `revision` is a branch, a tag or a commit there.
     """
     folder = Path(source).expanduser()
     if folder.is_dir():
+        if revision is not None:
+            raise ValueError(f"from_pretrained: {folder} is a folder, which has no revision {revision!r}.")
         if not (folder / filename).is_file():
             raise FileNotFoundError(f"from_pretrained: the folder {folder} has no {filename}.")
         return folder / filename
@@ -27,10 +30,10 @@ def pretrained_file(source: Source, filename: str) -> Path:
             f"from_pretrained: {str(source)!r} is neither a folder nor a Hugging Face name such as "
             "'distilbert/distilgpt2'."
         )
-    return _download(source, filename)
+    return _download(source, filename, revision)
 
 
-def _download(name: str, filename: str) -> Path:
+def _download(name: str, filename: str, revision: str | None = None) -> Path:
     try:
         from huggingface_hub import errors, hf_hub_download
     except ImportError as error:
@@ -39,7 +42,7 @@ def _download(name: str, filename: str) -> Path:
             "huggingface_hub. Run: pip install huggingface_hub"
         ) from error
     try:
-        return Path(hf_hub_download(name, filename))
+        return Path(hf_hub_download(name, filename, revision=revision))
     except errors.LocalEntryNotFoundError as error:  # a kind of EntryNotFoundError, so it goes first
         if isinstance(error.__cause__, errors.HfHubHTTPError):  # it was reached, and said no
             raise _refusal(name, filename, error.__cause__) from error
@@ -54,6 +57,8 @@ def _download(name: str, filename: str) -> Path:
             f"from_pretrained: {name!r} is neither a folder nor a model that you can read on Hugging Face. "
             "Check the name; for a private or gated model, log in first."
         ) from error
+    except errors.RevisionNotFoundError as error:
+        raise FileNotFoundError(f"from_pretrained: {name!r} has no revision {revision!r}.") from error
     except errors.EntryNotFoundError as error:
         raise FileNotFoundError(f"from_pretrained: {name!r} on Hugging Face has no {filename}.") from error
     except errors.HfHubHTTPError as error:
@@ -74,8 +79,27 @@ def _refusal(name: str, filename: str, error: Any) -> OSError:
     )
 
 
-def read_config(source: Source) -> dict[str, Any]:
-    path = pretrained_file(source, "config.json")
+def weight_files(source: Source, revision: str | None) -> list[Path]:
+    """model.safetensors, or the files that its index names."""
+    try:
+        return [pretrained_file(source, "model.safetensors", revision)]
+    except (FileNotFoundError, ConnectionError) as error:  # without a network, the cache may have the index
+        try:
+            index = pretrained_file(source, "model.safetensors.index.json", revision)
+        except (FileNotFoundError, ConnectionError):
+            raise error from error.__cause__
+    places = read_json(index).get("weight_map")
+    names = sorted(set(map(str, places.values()))) if isinstance(places, dict) else []
+    if not names or not all(re.fullmatch(r"\w[\w.-]*", name) for name in names):
+        raise ValueError(f"from_pretrained: the weight_map of {index} must name files beside it.")
+    return [pretrained_file(source, name, revision) for name in names]
+
+
+def read_config(source: Source, revision: str | None = None) -> dict[str, Any]:
+    return read_json(pretrained_file(source, "config.json", revision))
+
+
+def read_json(path: Path) -> dict[str, Any]:
     if path.stat().st_size > _MAX_CONFIG_BYTES:
         raise ValueError(f"from_pretrained: {path} is over the limit of {_MAX_CONFIG_BYTES:,} bytes.")
     try:

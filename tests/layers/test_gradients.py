@@ -75,6 +75,7 @@ CASES = {
 QUICK = list(CASES)[: list(CASES).index("GraphConv") + 1]
 ELSEWHERE = {
     "LIF",  # its gradient is a surrogate, which test_spiking.py works out by hand
+    *("Llama", "Bert", "ViT"),  # models/test_published.py compares them with those of `transformers`
     "KVCache",  # it refuses gradients
     "Module",
 }

@@ -77,7 +77,7 @@ def test_sizes_that_the_weights_lack_are_refused_before_they_are_allocated(tmp_p
 def test_a_refusal_by_hugging_face_is_named(monkeypatch, wrapped, status, error, cause):
     import huggingface_hub.errors as errors
 
-    def refuse(*_):
+    def refuse(*_, **__):
         answer = errors.HfHubHTTPError("no", response=mock.Mock(status_code=status, headers={}))
         if wrapped:
             raise errors.LocalEntryNotFoundError("not in the cache") from answer
@@ -110,7 +110,7 @@ def test_no_network_is_explained(monkeypatch, tmp_path):
 def test_what_hugging_face_lacks_is_explained(monkeypatch, error, message):
     import huggingface_hub.errors
 
-    def refuse(*_):
+    def refuse(*_, **__):
         kind = getattr(huggingface_hub.errors, error)
         raise kind.__new__(kind)  # the constructor wants an HTTP response
 
