@@ -11,16 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import vbtensor as vb
-from vbtensor.layers.models import GPT, pretrained_file
-
-
-def load_tokenizer(source: str) -> Any:
-    try:
-        from tokenizers import Tokenizer
-    except ImportError:
-        raise ImportError("Turning text into tokens needs tokenizers. Run: pip install tokenizers") from None
-    tokenizer = Tokenizer.from_file(str(pretrained_file(source, "tokenizer.json")))
-    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # needed from version 1.0 on
+from vbtensor.layers.models import GPT, load_tokenizer
 
 
 def pieces(tokenizer: Any, tokens: Iterable[int]) -> Iterator[str]:

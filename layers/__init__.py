@@ -12,6 +12,7 @@ from vbtensor import (
     huber_loss,
     kl_div,
     l1_loss,
+    linear_cross_entropy,
     mse_loss,
     nll_loss,
     normalized_adjacency,
@@ -76,7 +77,7 @@ from .pool import (
 from .recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from .resizing import Fold, Pad, PixelShuffle, PixelUnshuffle, Unfold, Upsample
 from .spiking import LIF
-from .torch_state import load_torch_state
+from .torch_state import load_torch_state, torch_state
 from .transformer import (
     Transformer,
     TransformerDecoder,
@@ -88,7 +89,7 @@ from .weight_norms import remove_norm, spectral_norm, weight_norm
 
 # fmt: off
 __all__ = [
-    "Module", "Parameter", "init", "models", "load_torch_state",
+    "Module", "Parameter", "init", "models", "load_torch_state", "torch_state",
     "add_lora", "merge_lora", "save_lora", "load_lora",
     "Linear", "Sequential", "Identity", "Flatten", "Dropout", "ChannelDropout", "Embedding",
     "Conv1D", "Conv2D", "Conv3D", "ConvTranspose1D", "ConvTranspose2D", "ConvTranspose3D",
@@ -107,7 +108,7 @@ __all__ = [
     "GraphConv", "normalized_adjacency", "LIF",
     "cross_entropy", "binary_cross_entropy_with_logits", "mse_loss", "l1_loss", "huber_loss", "kl_div",
     "nll_loss", "binary_cross_entropy", "smooth_l1_loss", "ctc_loss", "cosine_embedding_loss",
-    "triplet_margin_loss", "gaussian_nll_loss",
+    "triplet_margin_loss", "gaussian_nll_loss", "linear_cross_entropy",
 ]
 # fmt: on
 

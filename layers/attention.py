@@ -33,6 +33,7 @@ class KVCache(vb.Module):
     keys: vb.Tensor
     values: vb.Tensor
     length: vb.Tensor
+    _has_room = False  # set by a caller that counts. A program that may fail would copy the whole cache
 
     def __init__(self, keys: vb.Tensor, values: vb.Tensor) -> None:
         super().__init__()
@@ -59,8 +60,12 @@ class KVCache(vb.Module):
             )
         if keys.requires_grad or values.requires_grad:
             raise RuntimeError("KVCache: no gradient flows through a cache. Use it under vb.no_grad().")
-        message = f"KVCache: {{}} positions do not fit a capacity of {self.capacity}. Make a larger cache."
-        end = checked_indices("KVCache", "length", self.length + count, Range(0, self.capacity + 1, message))
+        end = self.length + count
+        if not self._has_room:
+            message = (
+                f"KVCache: {{}} positions do not fit a capacity of {self.capacity}. Make a larger cache."
+            )
+            end = checked_indices("KVCache", "length", end, Range(0, self.capacity + 1, message))
         self.keys.copy_(apply(_write_at, self.keys, keys, self.length))
         self.values.copy_(apply(_write_at, self.values, values, self.length))
         self.length.copy_(end)

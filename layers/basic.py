@@ -27,8 +27,7 @@ class Linear(vb.Module):
         self.bias = default_parameter(out_features, fan_in=in_features) if bias else None
 
     def forward(self, x: vb.TensorLike) -> vb.Tensor:
-        y = vb.linear(x, self.weight, self.bias)
-        return y if self.adapter is None else y + self.adapter(x).astype(y.dtype)
+        return (self.adapter or vb.linear)(x, self.weight, self.bias)
 
 
 class Sequential(vb.Module):

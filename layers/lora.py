@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import vbtensor as vb
-from vbtensor.extend import as_float, as_int
+from vbtensor.extend import adapted_linear, as_float, as_int
 
 from .basic import Dropout, Linear
 from .init import default_parameter
@@ -25,7 +25,7 @@ _NOT_SUPPORTED = (
 
 
 class Adapter(vb.Module):
-    """dropout(x) @ down @ up * alpha / rank, in at least float32. `up` starts at 0."""
+    """Adds to its layer dropout(x) @ down @ up * alpha / rank, in at least float32. `up` starts at 0."""
 
     def __init__(self, layer: Linear, rank: int, alpha: float, dropout: float) -> None:
         super().__init__()
@@ -36,8 +36,12 @@ class Adapter(vb.Module):
             dtype=vb.float64 if layer.weight.dtype == vb.float64 else None, device=layer.weight.device
         )
 
-    def forward(self, x: vb.TensorLike) -> vb.Tensor:
-        return vb.linear(vb.linear(self.dropout(x), self.down) * (self.alpha / self.rank), self.up)
+    def forward(self, x: vb.TensorLike, weight: vb.Tensor, bias: vb.Tensor | None) -> vb.Tensor:
+        scale = self.alpha / self.rank
+        if not (self.dropout.training and self.dropout.p):
+            return adapted_linear(x, weight, bias, self.down, self.up, scale)
+        y = vb.linear(x, weight, bias)
+        return y + vb.linear(vb.linear(self.dropout(x), self.down) * scale, self.up).astype(y.dtype)
 
 
 def adapted(model: vb.Module) -> dict[str, Any]:

@@ -29,6 +29,7 @@ _MOST_COLOURS = 4
 
 
 def channel_orders(
+    who: str,
     modules: Mapping[str, vb.Module],
     loaded: Mapping[str, vb.Tensor],
     flattened: Mapping[str, int] | None,
@@ -37,8 +38,8 @@ def channel_orders(
     """The images in each of the `loaded` tensors, by its id. An error if there may be others."""
     named: dict[str, Any] = {**loaded, **modules}
     fed = {id(layer): count for chain in _chains(modules) for layer, count in _fed(chain)}
-    fed |= {id(layer): n for layer, n in _given("flattened", flattened, named)}
-    made = {id(layer): n for layer, n in _given("unflattened", unflattened, named)}
+    fed |= {id(layer): n for layer, n in _given(who, "flattened", flattened, named)}
+    made = {id(layer): n for layer, n in _given(who, "unflattened", unflattened, named)}
     wanted = set(map(id, loaded.values()))
     asked = {name: x for name, x in named.items() if any(id(t) in wanted for t in _input_weights(x))}
     counts = {n for x in modules.values() if isinstance(x, Conv) for n in (x.in_channels, x.out_channels)}
@@ -54,9 +55,9 @@ def channel_orders(
                 unsure[name] = sides[0]
             elif len(sides) == 1 and sides[0] in flat_sizes and sides[0] not in counts:
                 unsure[name] = flat_sizes[sides[0]]
-    _require_sure("flattened", "be fed a flattened image, or hold one", unsure)
+    _require_sure(who, "flattened", "be fed a flattened image, or hold one", unsure)
     if unflattened is None:
-        _require_sure("unflattened", "make an image", _may_make_images(modules, asked, flat_sizes))
+        _require_sure(who, "unflattened", "make an image", _may_make_images(modules, asked, flat_sizes))
 
     images: dict[int, list[Image]] = {}
     for x in {id(x): x for x in named.values()}.values():
@@ -91,24 +92,24 @@ def _inputs(x: Any) -> int:
     return weight.shape[0] if isinstance(x, Linear | Cell | Recurrent) else weight.size
 
 
-def _given(option: str, counts: Mapping[str, int] | None, named: Mapping[str, Any]) -> Iterator[Any]:
+def _given(
+    who: str, option: str, counts: Mapping[str, int] | None, named: Mapping[str, Any]
+) -> Iterator[Any]:
     for name, count in (counts or {}).items():
         layer: Any = named.get(name)
         if not (_input_weights(layer) if option == "flattened" else isinstance(layer, Linear)):
             names = [name for name, module in named.items() if isinstance(module, Linear)]
-            raise ValueError(f"load_torch_state: {option} names {name!r}, but the Linear layers are {names}.")
+            raise ValueError(f"{who}: {option} names {name!r}, but the Linear layers are {names}.")
         size = _inputs(layer) if option == "flattened" else layer.out_features
         if count < 1 or size % count:
-            raise ValueError(
-                f"load_torch_state: the {size} features of {name!r} do not divide into {count} channels."
-            )
+            raise ValueError(f"{who}: the {size} features of {name!r} do not divide into {count} channels.")
         yield layer, count
 
 
-def _require_sure(option: str, what: str, guesses: Mapping[str, int]) -> None:
+def _require_sure(who: str, option: str, what: str, guesses: Mapping[str, int]) -> None:
     if guesses:
         raise ValueError(
-            f"load_torch_state changed nothing: {list(guesses)} may {what}, which PyTorch orders channel by "
+            f"{who} changed nothing: {list(guesses)} may {what}, which PyTorch orders channel by "
             f"channel. Pass the channel count of each that does, perhaps {option}={guesses}, and 1 for the "
             "others or where PyTorch's model had the channels last too."
         )

@@ -1,4 +1,4 @@
-"""Loading weights that PyTorch saved, without PyTorch."""
+"""Weights from PyTorch and back, without PyTorch."""
 
 import os
 import re
@@ -11,10 +11,11 @@ import vbtensor as vb
 
 from .attention import MultiheadAttention
 from .basic import Linear
+from .batch_norm import BatchNorm
 from .conv import Conv, ConvTranspose
 from .recurrent import Cell, Recurrent
 from .torch_order import Image, channel_orders
-from .weight_files import as_weight, read_safetensors
+from .weight_files import as_weight, read_weights
 
 Array = np.ndarray[Any, Any]
 Layout = tuple[tuple[int, ...], Callable[[Array], Array]]  # the shape in PyTorch, and the way from it to ours
@@ -28,7 +29,9 @@ def load_torch_state(
     flattened: Mapping[str, int] | None = None,
     unflattened: Mapping[str, int] | None = None,
 ) -> vb.KeyReport:
-    """Copy a PyTorch state dict, or a safetensors file of one, into a model with the same attribute names.
+    """Copy a PyTorch state dict into a model with the same attribute names.
+
+    `state` may be the path of a safetensors file, or of a .pt or .pth file, from which no code is run.
 
     Each layer's layout is converted. An error names the keys that are missing, left over or misshapen, as
     PyTorch calls them, and changes nothing. Unless `strict`, keys may be missing or left over.
@@ -37,7 +40,7 @@ def load_torch_state(
     seen and converted. Elsewhere an error asks for `flattened`, the layers that are fed a flattened image
     with its channel count, as in `{"fc1": 64}`, or `unflattened`, those whose output becomes an image.
     """
-    state = read_safetensors(state) if isinstance(state, str | os.PathLike) else state
+    state = read_weights(state) if isinstance(state, str | os.PathLike) else state
     if not isinstance(state, Mapping):
         raise TypeError(
             f"load_torch_state: state is a {type(state).__name__}. Pass its state_dict(), or a path."
@@ -65,10 +68,46 @@ def load_torch_state(
     problems = [f"{kind} {keys}" for kind, keys in zip(("missing", "left over"), report, strict=True) if keys]
     if problems := (problems if strict else []) + misshapen:
         raise ValueError(f"load_torch_state changed nothing: {'; '.join(problems)}.")
-    orders = channel_orders(modules, {name: own[name] for name in found}, flattened, unflattened)
+    orders = channel_orders(
+        "load_torch_state", modules, {name: own[name] for name in found}, flattened, unflattened
+    )
     converted = {name: _channels_last(value, orders.get(id(own[name]), [])) for name, value in found.items()}
     model.load_state_dict(converted, strict=False)
     return report
+
+
+def torch_state(
+    model: vb.Module, flattened: Mapping[str, int] | None = None, unflattened: Mapping[str, int] | None = None
+) -> dict[str, Array]:
+    """The state dict of a PyTorch model with the same attribute names, as NumPy arrays.
+
+    It is the inverse of `load_torch_state`, and takes the same `flattened` and `unflattened`.
+    """
+    modules, own = dict(model.named_modules(remove_duplicate=False)), model.state_dict(keep_vars=True)
+    if any(getattr(layer, "adapter", None) for layer in modules.values() if isinstance(layer, Linear)):
+        raise ValueError("torch_state: the model has adapters. Call layers.merge_lora first.")
+    orders, state = channel_orders("torch_state", modules, own, flattened, unflattened), {}
+    for name, tensor in own.items():
+        owner, _, attribute = name.rpartition(".")
+        shape, convert = _layout(modules.get(owner), attribute, tensor.shape)
+        # Loading only moves values, so where it takes their numbers tells where each came from.
+        numbers = np.arange(tensor.size, dtype=np.min_scalar_type(tensor.size)).reshape(shape)
+        values = np.empty(tensor.size, tensor.dtype)
+        values[_channels_last(convert(numbers), orders.get(id(tensor), []))] = tensor.numpy()
+        state[_torch_name(name, modules)] = values.reshape(shape)
+    for name, layer in modules.items():
+        prefix = name and f"{name}."
+        if isinstance(layer, BatchNorm) and f"{prefix}running_mean" in state:
+            state[f"{prefix}num_batches_tracked"] = np.zeros((), np.int64)
+        elif isinstance(layer, MultiheadAttention) and hasattr(layer, "q_proj"):
+            if layer.k_proj.out_features != layer.embed_dim:  # PyTorch has no such layer
+                continue
+            state |= {f"{prefix}{x}_proj_weight": state.pop(f"{prefix}{x}_proj.weight") for x in "qkv"}
+            if layer.q_proj.bias is not None:
+                state[f"{prefix}in_proj_bias"] = np.concatenate(
+                    [state.pop(f"{prefix}{x}_proj.bias") for x in "qkv"]
+                )
+    return state
 
 
 def _channels_last(value: Array, images: list[Image]) -> Array:

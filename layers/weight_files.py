@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,9 +11,10 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from vbtensor.extend import host_array, replacing
+from vbtensor.extend import host_array, read_torch_file, replacing
 
 _MAX_BYTES = 2**36
+_WITHIN = "state_dict", "model", "model_state_dict"  # where a training run's file has its weights
 _DTYPES = {
     "BOOL",
     "BF16",
@@ -33,13 +35,41 @@ def read_safetensors(
         return {key: file.get_tensor(key) for key in keys or list(file.keys())}
 
 
+def read_weights(path: str | os.PathLike[str]) -> Any:
+    """The arrays of a safetensors file or, by its ending, of a state dict from `torch.save`."""
+    if Path(path).suffix.lower() not in (".pt", ".pth", ".bin", ".ckpt", ".tar"):
+        return read_safetensors(path)
+    try:
+        with _checked(path).open("rb") as file:
+            state = read_torch_file(file)
+    except EOFError as error:
+        raise ValueError(f"{path} is cut off, damaged or not from torch.save ({error}).") from None
+    except NotImplementedError as error:
+        raise ValueError(f"{path} would need {error}. In PyTorch, save the model's state_dict().") from None
+    except pickle.UnpicklingError as error:
+        raise ValueError(f"{path} was not read. {error}") from None
+    inner = (
+        [x for key, x in state.items() if key in _WITHIN and _is_state(x)]
+        if isinstance(state, Mapping)
+        else []
+    )
+    if not _is_state(state := inner[0] if len(inner) == 1 else state):
+        held = f"the keys {list(state)[:8]}" if isinstance(state, Mapping) else f"a {type(state).__name__}"
+        raise ValueError(f"{path} holds {held}. It must hold a state dict, alone or under one of {_WITHIN}.")
+    return state
+
+
+def _is_state(x: Any) -> bool:
+    return isinstance(x, Mapping) and all(type(k) is str and isinstance(v, np.ndarray) for k, v in x.items())
+
+
 def write_with_settings(
     weights: Path, arrays: Mapping[str, Any], settings: Path, config: Mapping[str, Any]
 ) -> None:
     """A safetensors file and its JSON file, for PyTorch. Neither is replaced until both are written."""
     with replacing(settings) as settings_draft, replacing(weights) as weights_draft:
         settings_draft.write_text(json.dumps(config, indent=2), encoding="utf-8")
-        packed = {key: np.ascontiguousarray(array) for key, array in arrays.items()}
+        packed = {key: np.asarray(array, order="C") for key, array in arrays.items()}
         safetensors.numpy.save_file(packed, os.fspath(weights_draft), {"format": "pt"})
 
 
@@ -48,13 +78,18 @@ def safetensors_shapes(path: str | os.PathLike[str]) -> dict[str, tuple[int, ...
         return {key: tuple(file.get_slice(key).get_shape()) for key in list(file.keys())}
 
 
-@contextmanager
-def _opened(path: str | os.PathLike[str]) -> Iterator[Any]:
+def _checked(path: str | os.PathLike[str]) -> Path:
     path = Path(path).expanduser()
     if not path.is_file():
-        raise FileNotFoundError(f"There is no file {path}. Weights are read from a safetensors file.")
+        raise FileNotFoundError(f"There is no file {path}. Give the path of a file of weights.")
     if path.stat().st_size > _MAX_BYTES:
         raise ValueError(f"{path} is over the limit of {_MAX_BYTES:,} bytes for a file of weights.")
+    return path
+
+
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[Any]:
+    path = _checked(path)
     try:
         with safetensors.safe_open(path, "numpy") as file:
             for key in list(file.keys()):
@@ -63,8 +98,8 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[Any]:
             yield file
     except safetensors.SafetensorError as error:
         raise ValueError(
-            f"{path} is not a whole safetensors file ({error}). Pickles (.pt, .pth, .bin) are not read; in "
-            "PyTorch, write safetensors.torch.save_model(model, path)."
+            f"{path} is not a whole safetensors file ({error}). Use another copy, or if it is from "
+            "torch.save, end its name in .pt."
         ) from None
 
 

@@ -5,6 +5,7 @@ from vbtensor.extend import publish as _publish
 from . import augment, datasets, lr_scheduler
 from .checkpoints.saving import load, save
 from .data.loader import DataLoader
+from .data.padding import PaddedLoader
 from .data.samplers import (
     BatchSampler,
     RandomSampler,
@@ -32,7 +33,7 @@ __all__ = [
     "AdamW", "Adam", "SGD", "RMSprop", "Adagrad", "Adadelta", "Adamax", "LBFGS", "Optimizer",
     "lr_scheduler", "clip_grad_norm_", "EMA", "GradScaler",
     "DataLoader", "SequentialSampler", "RandomSampler", "SubsetRandomSampler", "WeightedRandomSampler",
-    "BatchSampler", "datasets", "augment",
+    "BatchSampler", "PaddedLoader", "datasets", "augment",
     "save", "load",
     "fit", "evaluate", "predict", "EarlyStopping", "History",
     "accuracy", "binary_accuracy", "top_k_accuracy", "auc", "f1_score", "precision", "recall", "BatchMean",

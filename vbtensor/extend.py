@@ -30,16 +30,17 @@ from .ops.arguments import (
     require_broadcast,
     working_in,
 )
-from .ops.attention import attention_weights
+from .ops.attention import attention_weights, checked_rotary
 from .ops.autograd import write_from_gradients
 from .ops.conv import PADDING_MODES
-from .ops.linalg import checked_linear
+from .ops.linalg import adapted_linear, checked_linear
 from .ops.parameter_state import ParameterState
 from .ops.random import random_state_kept, sample
 from .ops.recurrent import recur
 from .ops.rule_state import RuleState
 from .ops.windows import as_sizes
 from .runtime.files import cache_folder, prepare_target, replacing
+from .runtime.torch_files import read_torch_file
 
 unwrap = Variable._read
 """A tensor's array. Unlike `Tensor.array`, it does not `wait_for_checks`."""
@@ -52,7 +53,7 @@ __all__ = [
     "as_sizes", "one_of", "refuse", "takes_complex", "PADDING_MODES", "require_broadcast", "working_in",
     "DType", "FLOATS", "INEXACT", "INTEGERS", "x64", "wrap", "unwrap", "nests",
     # Ops that only layers need
-    "attention_weights", "checked_linear", "recur", "sample",
+    "adapted_linear", "attention_weights", "checked_linear", "checked_rotary", "recur", "sample",
     # Optimizers
     "UpdateRule", "AdamRule", "ParameterState", "RuleState", "write_from_gradients", "clear_grad",
     # Loops over compiled steps
@@ -61,6 +62,6 @@ __all__ = [
     # State
     "Stateful", "Uninterrupted", "as_native",
     # Packages and files
-    "publish", "pytorch_keywords", "cache_folder", "prepare_target", "replacing",
+    "publish", "pytorch_keywords", "cache_folder", "prepare_target", "replacing", "read_torch_file",
 ]
 # fmt: on

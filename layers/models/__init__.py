@@ -6,10 +6,20 @@ from .bert import Bert
 from .chat import ChatTemplate
 from .gpt import GPT
 from .llama import Llama
-from .pretrained import pretrained_file
+from .pretrained import copy_pretrained_files, load_tokenizer, pretrained_file
 from .resnet import ResNet
 from .vit import ViT
 
-__all__ = ["GPT", "Llama", "Bert", "ViT", "ResNet", "ChatTemplate", "pretrained_file"]
+__all__ = [
+    "GPT",
+    "Llama",
+    "Bert",
+    "ViT",
+    "ResNet",
+    "ChatTemplate",
+    "pretrained_file",
+    "load_tokenizer",
+    "copy_pretrained_files",
+]
 
 _publish(__name__)

@@ -73,7 +73,8 @@ class Bert(Published):
     _UNUSED = r"^(cls|lm_head|pooler|classifier|qa_outputs|vocab_\w+)\.|(position|token_type)_ids$"
 
     def __init__(self, model_type: str = "bert", num_classes: int | None = None, **settings: Any) -> None:
-        super().__init__(model_type, settings)
+        super().__init__()
+        self._configure(model_type, settings)
         is_small = model_type == "distilbert"
         c = (
             _BERT | {_AS_IN_BERT.get(key, key): value for key, value in self.config.items()}
@@ -86,6 +87,9 @@ class Bert(Published):
         self.padding_id = c["pad_token_id"] if "roberta" in model_type else None  # its positions follow that
         self.token_embedding = Embedding(c["vocab_size"], width, c["pad_token_id"])
         self.position_embedding = Embedding(c["max_position_embeddings"], width, self.padding_id)
+        self.context_length = c["max_position_embeddings"] - (
+            0 if self.padding_id is None else self.padding_id + 1
+        )
         self.type_embedding = None if is_small else Embedding(c["type_vocab_size"], width)
         self.norm, self.dropout = LayerNorm(width, eps), Dropout(dropout)
         self.blocks = [
@@ -110,13 +114,13 @@ class Bert(Published):
         self, ids: vb.TensorLike, mask: vb.TensorLike | None = None, token_types: vb.TensorLike | None = None
     ) -> vb.Tensor:
         """The last hidden states, (batch, length, hidden_size). `mask` is 0 or False for padding."""
-        shape, first = as_array(ids).shape, 0 if self.padding_id is None else self.padding_id + 1
+        shape = as_array(ids).shape
         others = [as_array(x).shape for x in (mask, token_types) if x is not None]
         if len(shape) != 2 or any(other != shape for other in others):
             raise ValueError(
                 f"Bert: ids, mask and token_types must each be (batch, length), got {[shape, *others]}."
             )
-        if shape[1] > (most := self.position_embedding.num_embeddings - first):
+        if shape[1] > (most := self.context_length):
             raise ValueError(f"Bert: {shape[1]} tokens exceed the context of {most}. Truncate the text.")
         positions: Any = np.arange(shape[1], dtype=np.int32)
         if self.padding_id is not None:

@@ -56,15 +56,21 @@ class Attention(vb.Module):
         return KVCache(*(vb.zeros(shape, dtype=like.dtype, device=like.device) for _ in range(2)))
 
     def project(self, x: vb.Tensor) -> list[vb.Tensor]:
-        """Queries, keys and values as (batch, length, heads, width)."""
+        """Queries, keys and values as (batch, heads, length, width)."""
         parts = (layer(x) for layer in (self.q_proj, self.k_proj, self.v_proj))
-        return [y.reshape(*x.shape[:2], y.shape[2] // self.head_width, self.head_width) for y in parts]
+        width = self.head_width
+        return [y.reshape(*x.shape[:2], y.shape[2] // width, width).swapaxes(1, 2) for y in parts]
 
     def mix(
-        self, *qkv: vb.Tensor, mask: Any, causal: bool = False, cache: KVCache | None = None
+        self,
+        q: vb.Tensor,
+        k: vb.Tensor,
+        v: vb.Tensor,
+        mask: Any,
+        causal: bool = False,
+        cache: KVCache | None = None,
     ) -> vb.Tensor:
         """With a `cache`, `mask` is (queries, capacity)."""
-        q, k, v = (x.swapaxes(1, 2) for x in qkv)
         batch, heads, length, width = q.shape
         if cache is not None:  # a group's heads become more queries, so that the cache is not repeated
             cache._append(k, v)
@@ -80,7 +86,8 @@ class Attention(vb.Module):
         return mixed
 
     def forward(self, x: vb.Tensor, mask: Any = None) -> vb.Tensor:
-        return self.mix(*self.project(x), mask=mask)
+        q, k, v = self.project(x)
+        return self.mix(q, k, v, mask)
 
 
 class EncoderBlock(vb.Module):
@@ -127,7 +134,8 @@ def labels_of(config: dict[str, Any], classes: int) -> dict[str, Any]:
 
 def without_labels(config: dict[str, Any]) -> dict[str, Any]:
     return {
-        key: config[key] for key in config.keys() - {"id2label", "label2id", "num_labels", "problem_type"}
+        key: config[key]
+        for key in config.keys() - {"id2label", "label2id", "num_labels", "problem_type", "label_names"}
     }
 
 

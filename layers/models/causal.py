@@ -8,29 +8,52 @@ from typing import Any
 import numpy as np
 
 import vbtensor as vb
-from vbtensor.extend import as_array
+from vbtensor.extend import as_array, checked_linear
 
 from ..attention import KVCache
+from ..basic import Linear
 from ..embedding import Embedding
 from . import generation
 
 
 class CausalLM(vb.Module):
-    """A subclass has these attributes, `features` and `head`. Each block's `attention` can `make_cache`."""
+    """A subclass has these attributes and `features`. Each block's `attention` can `make_cache`."""
 
     vocab_size: int
     context_length: int
     token_embedding: Embedding
     blocks: list[Any]
+    lm_head: Linear | None = None  # None if the token embedding is also the output layer
 
     def features(self, tokens: vb.TensorLike, cache: Sequence[KVCache] | None = None) -> vb.Tensor:
         raise NotImplementedError
 
     def head(self, hidden: vb.Tensor) -> vb.Tensor:
-        raise NotImplementedError
+        """Logits from hidden states."""
+        if self.lm_head is None:
+            return checked_linear(hidden, self.token_embedding.weight, None, transposed=True)
+        logits: vb.Tensor = self.lm_head(hidden)
+        return logits
 
-    def forward(self, tokens: vb.TensorLike, cache: Sequence[KVCache] | None = None) -> vb.Tensor:
-        return self.head(self.features(tokens, cache))
+    def forward(
+        self,
+        tokens: vb.TensorLike,
+        cache: Sequence[KVCache] | None = None,
+        *,
+        labels: vb.TensorLike | None = None,
+    ) -> vb.Tensor:
+        """The logits, or with `labels` their mean cross-entropy, for which they are never held whole.
+
+        `labels[:, i]` is the token that follows `tokens[:, i]`, or -100 where it does not matter.
+        """
+        hidden, layer = self.features(tokens, cache), self.lm_head
+        if labels is None:
+            return self.head(hidden)
+        if layer is None:
+            return vb.linear_cross_entropy(hidden, self.token_embedding.weight, labels, transposed=True)
+        if type(layer) is Linear and layer.adapter is None:
+            return vb.linear_cross_entropy(hidden, layer.weight, labels, layer.bias)
+        return vb.cross_entropy(layer(hidden).astype(vb.float32), labels)
 
     def _positions(self, tokens: vb.TensorLike, cache: Sequence[KVCache] | None) -> Any:
         name, shape = type(self).__name__, as_array(tokens).shape

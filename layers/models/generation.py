@@ -78,6 +78,7 @@ def _tokens(
         cache = model.make_cache(len(text), capacity)
     for layer in cache or ():
         layer.reset()
+        layer._has_room = True
     ended = np.zeros((len(text), 1), bool)
     settings: Any = sampling
     try:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 import vbtensor as vb
-from vbtensor.extend import as_int, checked_linear
+from vbtensor.extend import apply, as_int
 
 from .. import init
 from ..activations import GELU
@@ -17,9 +16,26 @@ from ..attention import KVCache, MultiheadAttention
 from ..basic import Dropout, Linear
 from ..embedding import Embedding
 from ..norms import LayerNorm
-from ..weight_files import read_safetensors
 from .causal import CausalLM
-from .pretrained import Source, pretrained_file, read_config, require_sizes, unsupported
+from .pretrained import Source
+from .published import Config, Family, Published
+
+# fmt: off
+_SETTINGS: Config = {
+    "vocab_size": 50257, "n_positions": 1024, "n_layer": 12, "n_head": 12, "n_embd": 768,
+    "layer_norm_epsilon": 1e-5,
+}
+_FIXED: Config = {
+    "activation_function": ("gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu"),
+    "scale_attn_weights": (True,), "scale_attn_by_inverse_layer_idx": (False,),
+    "add_cross_attention": (False,), "tie_word_embeddings": (True,),
+}
+_NAMES = {
+    "token_embedding": "wte", "position_embedding": "wpe", "blocks": "h", "attention_norm": "ln_1",
+    "attention": "attn", "in_proj": "c_attn", "out_proj": "c_proj", "mlp_norm": "ln_2", "expand": "mlp.c_fc",
+    "project": "mlp.c_proj", "norm": "ln_f",
+}
+# fmt: on
 
 
 class Block(vb.Module):
@@ -43,12 +59,16 @@ class Block(vb.Module):
         return vb.add(x, self.dropout(self.project(self.gelu(self.expand(self.mlp_norm(x))))))
 
 
-class GPT(CausalLM):
+class GPT(CausalLM, Published):
     """From token ids (batch, length) to the logits of each next token, (batch, length, vocab_size).
 
     The token embedding is also the output layer. Weights start normal with deviation 0.02, divided by
     sqrt(2 * num_layers) in the layers that add to the stream. Biases start at 0.
     """
+
+    _FAMILIES = {"gpt2": Family(_SETTINGS, _FIXED, _NAMES, "transformer.")}  # noqa: RUF012
+    _UNUSED = r"\.attn\.(masked_)?bias$|^lm_head\."
+    config = {"model_type": "gpt2"}  # noqa: RUF012  # its layers hold the settings
 
     def __init__(
         self,
@@ -84,91 +104,61 @@ class GPT(CausalLM):
     def features(self, tokens: vb.TensorLike, cache: Sequence[KVCache] | None = None) -> vb.Tensor:
         """The last hidden states, (batch, length, embed_dim). `tokens` continue what a `cache` holds."""
         positions = self._positions(tokens, cache)
-        x = self.dropout(self.token_embedding(tokens) + self.position_embedding(positions))
+        table = self.position_embedding  # a range check, needless here, would cost a copy of the cache
+        places = table(positions) if cache is None else apply(_rows, table.weight, positions)
+        x = self.dropout(self.token_embedding(tokens) + places)
         for i, block in enumerate(self.blocks):
             x = block(x, None if cache is None else cache[i])
         hidden: vb.Tensor = self.norm(x)
         return hidden
 
-    def head(self, hidden: vb.Tensor) -> vb.Tensor:
-        """Logits from hidden states: their products with each token's embedding."""
-        return checked_linear(hidden, self.token_embedding.weight, None, transposed=True)
+    def _architecture(self) -> str:
+        return "GPT2LMHeadModel"
 
-    def _their_name(self, name: str) -> str:
-        """In `transformers`."""
-        for theirs, ours in _GPT2_NAMES.items():
-            name = re.sub(rf"\b{ours}\b", theirs, name)
-        return "transformer." + re.sub(r"^blocks\.", "h.", name)
+    def _their_axes(self) -> dict[str, tuple[int, ...]]:
+        return {}  # GPT-2's matrices are (in, out) too
+
+    def _saved_weights(self) -> dict[str, Any]:
+        """GPT-2 always has biases."""
+        weights = super()._saved_weights()
+        layers = (name for name, module in self.named_modules() if isinstance(module, Linear | LayerNorm))
+        sides = {name: weights[f"{name}.weight"] for name in layers}
+        return {f"{name}.bias": np.zeros(x.shape[-1], x.dtype) for name, x in sides.items()} | weights
+
+    def _saved_settings(self) -> Config:
+        block = self.blocks[0]
+        return {
+            "vocab_size": self.vocab_size,
+            "n_positions": self.context_length,
+            "n_layer": len(self.blocks),
+            "n_head": block.attention.num_heads,
+            "n_embd": block.attention.embed_dim,
+            "layer_norm_epsilon": self.norm.eps,
+            "activation_function": "gelu_new" if block.gelu.approximate else "gelu",
+            **dict.fromkeys(["attn_pdrop", "embd_pdrop", "resid_pdrop"], self.dropout.p),
+        }
 
     @classmethod
-    def from_pretrained(cls, source: Source, dropout: float = 0.0) -> Self:
-        """A GPT-2 in evaluation mode, from a Hugging Face name or a folder saved by `transformers`."""
-        config = read_config(source)
-        if config.get("model_type") != "gpt2":
-            raise unsupported("GPT", source, config, "GPT-2 models, such as 'distilbert/distilgpt2'")
-        config = _GPT2_DEFAULTS | config
-        width, eps = config["n_embd"], config["layer_norm_epsilon"]
-        for key, default in _GPT2_DEFAULTS.items():
+    def _built(cls, model_type: str, **settings: Any) -> Self:
+        c = _SETTINGS | settings
+        sizes = c["vocab_size"], c["n_positions"], c["n_layer"], c["n_head"], c["n_embd"]
+        return cls(*sizes, c["dropout"], True, c["approximate"], c["layer_norm_epsilon"])
+
+    @classmethod
+    def from_pretrained(
+        cls, source: Source, dropout: float = 0.0, dtype: Any = None, revision: str | None = None
+    ) -> Self:
+        """A GPT-2 in evaluation mode, from a Hugging Face name or a folder. By default it is float32."""
+        config = _SETTINGS | cls._read_config(source, revision)
+        for key, default in _SETTINGS.items():
             if type(config[key]) not in (int, type(default)) or not 0 < config[key] < np.inf:
                 raise ValueError(
                     f"GPT.from_pretrained: the config.json of {str(source)!r} has {key} = "
                     f"{config[key]!r:.60}. It must be a positive {type(default).__name__}."
                 )
-        for key, allowed in (_GPT2_SETTINGS | {"n_inner": (None, 4 * width)}).items():
-            if config.get(key, allowed[0]) not in allowed:
-                raise ValueError(
-                    f"GPT.from_pretrained: {str(source)!r} has {key} = {config[key]!r}, which is not "
-                    f"supported. It must be one of {list(allowed)}."
-                )
-        state = read_safetensors(pretrained_file(source, "model.safetensors"))
-        # GPT-2's matrices are (in, out) already, so only the names change.
-        kept = (key for key in state if not re.search(r"\.attn\.(masked_)?bias$|^lm_head\.", key))
-        state = {_renamed(key): state[key] for key in kept}
-        sizes = [config[key] for key in ("vocab_size", "n_positions", "n_layer", "n_head")]
-        shapes = {
-            "token_embedding.weight": (sizes[0], width),
-            "position_embedding.weight": (sizes[1], width),
-            f"blocks.{sizes[2] - 1}.expand.weight": (width, 4 * width),
-        }
-        require_sizes("GPT", source, state, shapes)
-        exact = config.get("activation_function") == "gelu"
-        model = cls(
-            sizes[0], sizes[1], sizes[2], sizes[3], width, dropout, approximate_gelu=not exact, eps=eps
-        )
-        model.load_state_dict(state)
-        return model.eval()
+        approximate = config.get("activation_function") != "gelu"
+        return cls._loaded(source, revision, config, dtype, dropout=dropout, approximate=approximate)
 
 
-_GPT2_DEFAULTS: dict[str, Any] = {
-    "vocab_size": 50257,
-    "n_positions": 1024,
-    "n_layer": 12,
-    "n_head": 12,
-    "n_embd": 768,
-    "layer_norm_epsilon": 1e-5,
-}
-_GPT2_SETTINGS: dict[str, tuple[Any, ...]] = {  # what `GPT` can be, with the default of `transformers` first
-    "activation_function": ("gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu"),
-    "scale_attn_weights": (True,),
-    "scale_attn_by_inverse_layer_idx": (False,),
-    "add_cross_attention": (False,),
-    "tie_word_embeddings": (True,),
-}
-_GPT2_NAMES = {
-    "wte": "token_embedding",
-    "wpe": "position_embedding",
-    "ln_1": "attention_norm",
-    "attn.c_attn": "attention.in_proj",
-    "attn.c_proj": "attention.out_proj",
-    "ln_2": "mlp_norm",
-    "mlp.c_fc": "expand",
-    "mlp.c_proj": "project",
-    "ln_f": "norm",
-}
-
-
-def _renamed(key: str) -> str:
-    key = re.sub(r"^h\.", "blocks.", key.removeprefix("transformer."))
-    for theirs, ours in _GPT2_NAMES.items():
-        key = key.replace(f"{theirs}.", f"{ours}.")
-    return key
+def _rows(table: Any, rows: Any) -> Any:
+    return table[rows]

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 import vbtensor as vb
-from vbtensor.extend import checked_linear
+from vbtensor.extend import checked_rotary
 
 from ..attention import KVCache
 from ..basic import Linear
@@ -99,11 +99,10 @@ class Block(vb.Module):
         self.down_proj = Linear(hidden, width, bias)
 
     def forward(
-        self, x: vb.Tensor, cos: vb.Tensor, sin: vb.Tensor, mask: Any, cache: KVCache | None
+        self, x: vb.Tensor, positions: Any, speeds: Any, mask: Any, cache: KVCache | None
     ) -> vb.Tensor:
         def turned(y: vb.Tensor, norm: RMSNorm | None) -> vb.Tensor:
-            a, b = vb.split(y if norm is None else norm(y), sections=2, axis=-1)
-            return vb.concat([a * cos - b * sin, a * sin + b * cos], -1).astype(y.dtype)
+            return checked_rotary(y if norm is None else norm(y), positions, speeds)
 
         q, k, v = self.attention.project(self.attention_norm(x))
         q, k = turned(q, self.q_norm), turned(k, self.k_norm)
@@ -123,7 +122,8 @@ class Llama(CausalLM, Published):
     _UNUSED = r"^lm_head\.weight$|rotary_emb\.inv_freq$"
 
     def __init__(self, model_type: str = "llama", **settings: Any) -> None:
-        super().__init__(model_type, settings)
+        super().__init__()
+        self._configure(model_type, settings)
         config, width = self.config, self.config["hidden_size"]
         self.vocab_size, self.context_length = config["vocab_size"], config["max_position_embeddings"]
         self.window: Any = config.get("sliding_window")
@@ -137,25 +137,15 @@ class Llama(CausalLM, Published):
     def features(self, tokens: vb.TensorLike, cache: Sequence[KVCache] | None = None) -> vb.Tensor:
         """The last hidden states, (batch, length, hidden_size). `tokens` continue what a `cache` holds."""
         positions, x = vb.asarray(self._positions(tokens, cache)), self.token_embedding(tokens)
-        working = vb.float64 if x.dtype == vb.float64 else vb.float32
-        angles = positions.astype(working)[:, None, None] * np.array(self.speeds, working)
-        cos, sin, mask = vb.cos(angles), vb.sin(angles), None
-        keys = len(positions) if cache is None else cache[0].capacity
+        mask, keys = None, len(positions) if cache is None else cache[0].capacity
         is_windowed = self.window is not None and self.window < keys
         if cache is not None or is_windowed:
             behind = positions[:, None] - np.arange(keys, dtype=np.int32)
             mask = (behind >= 0) & (behind < self.window) if is_windowed else behind >= 0
         for i, block in enumerate(self.blocks):
-            x = block(x, cos, sin, mask, None if cache is None else cache[i])
+            x = block(x, positions, self.speeds, mask, None if cache is None else cache[i])
         hidden: vb.Tensor = self.norm(x)
         return hidden
-
-    def head(self, hidden: vb.Tensor) -> vb.Tensor:
-        """Logits from hidden states."""
-        if self.lm_head is None:
-            return checked_linear(hidden, self.token_embedding.weight, None, transposed=True)
-        logits: vb.Tensor = self.lm_head(hidden)
-        return logits
 
     def _architecture(self) -> str:
         return f"{self.config['model_type'].capitalize()}ForCausalLM"

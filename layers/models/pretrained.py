@@ -7,9 +7,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from vbtensor.extend import replacing
+
 Source = str | os.PathLike[str]
 
 _MAX_CONFIG_BYTES = 2**24
+_COMPANIONS = (
+    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+    "generation_config.json", "preprocessor_config.json",
+)  # fmt: skip
 
 
 def pretrained_file(source: Source, filename: str, revision: str | None = None) -> Path:
@@ -31,6 +37,36 @@ def pretrained_file(source: Source, filename: str, revision: str | None = None) 
             "'distilbert/distilgpt2'."
         )
     return _download(source, filename, revision)
+
+
+def load_tokenizer(source: Source, revision: str | None = None) -> Any:
+    """A model's `tokenizers.Tokenizer`, set neither to pad nor to truncate. It needs the `hub` extra."""
+    try:
+        from tokenizers import Tokenizer
+    except ImportError:
+        raise ImportError("Turning text into tokens needs tokenizers. Run: pip install tokenizers") from None
+    path = pretrained_file(source, "tokenizer.json", revision)
+    try:
+        tokenizer = Tokenizer.from_file(str(path))
+    except Exception as error:  # it raises no narrower kind
+        raise ValueError(f"load_tokenizer: {path} cannot be read: {error}") from None
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # needed from version 1.0 on
+
+
+def copy_pretrained_files(source: Source, folder: Source, revision: str | None = None) -> None:
+    """Copy whichever of a model's tokenizer, chat template and preprocessing settings are to be had.
+
+    With what `save_pretrained` writes, `folder` then needs no network.
+    """
+    for name in _COMPANIONS:
+        try:
+            content = pretrained_file(source, name, revision).read_bytes()
+        except (FileNotFoundError, ConnectionError):
+            continue
+        with replacing(Path(folder, name)) as draft:
+            draft.write_bytes(content)
 
 
 def _download(name: str, filename: str, revision: str | None = None) -> Path:

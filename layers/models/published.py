@@ -23,6 +23,7 @@ from ..weight_files import read_safetensors, safetensors_shapes, write_with_sett
 from .pretrained import Source, read_config, unsupported, weight_files
 
 Config = dict[str, Any]
+_DEPTHS = "num_hidden_layers", "n_layers", "n_layer"
 
 
 class Family(NamedTuple):
@@ -40,8 +41,9 @@ class Published(vb.Module):
     _FAMILIES: ClassVar[Mapping[str, Family]]
     _UNUSED: ClassVar[str]  # a pattern for what a file may hold besides
 
-    def __init__(self, model_type: str, settings: Config) -> None:
-        super().__init__()
+    config: Config
+
+    def _configure(self, model_type: str, settings: Config) -> None:
         name = type(self).__name__
         if model_type not in self._FAMILIES:
             raise ValueError(f"{name}: model_type must be one of {list(self._FAMILIES)}, got {model_type!r}.")
@@ -51,7 +53,11 @@ class Published(vb.Module):
         for key, value in settings.items():
             if not _fits(value, known[key]):
                 raise ValueError(f"{name}: {key} cannot be {value!r:.60}. Its default is {known[key]!r}.")
-        self.config: Config = known | settings | {"model_type": model_type}
+        self.config = known | settings | {"model_type": model_type}
+
+    @classmethod
+    def _built(cls, model_type: str, **settings: Any) -> Self:
+        return cls(model_type, **settings)  # type: ignore[call-arg]
 
     def _initialise(self, *roots: vb.Module) -> None:
         for module in (module for root in roots for module in root.modules()):
@@ -68,7 +74,7 @@ class Published(vb.Module):
         """For a parameter or a layer. Parts that begin with ^ belong to the head, and take no prefix."""
         family = self._FAMILIES[self.config["model_type"]]
         theirs = ".".join(family.names.get(part, part) for part in name.split("."))
-        is_bare = self._architecture().endswith("Model")
+        is_bare = not re.search("For|Head", self._architecture())
         return theirs[1:] if theirs[0] == "^" else theirs if is_bare else family.prefix + theirs
 
     def _their_axes(self) -> dict[str, tuple[int, ...]]:
@@ -115,11 +121,9 @@ class Published(vb.Module):
             for path in weight_files(source, revision)
             for key, shape in safetensors_shapes(path).items()
         }
-        if any(
-            type(n := config.get(key)) is int and n > len(stored) for key in ("num_hidden_layers", "n_layers")
-        ):
+        if any(type(n := config.get(key)) is int and n > len(stored) for key in _DEPTHS):
             raise ValueError(f"{who}: the config.json of {str(source)!r} has more layers than its weights.")
-        types, empty = _without_weights(lambda: cls(config["model_type"], **options, **settings))
+        types, empty = _without_weights(lambda: cls._built(config["model_type"], **options, **settings))
         axes, wanted = empty._their_axes(), {}
         for name, kind in types.items():
             key, layer = _current(empty._their_name(name), family), name.partition(".")[0]
@@ -165,8 +169,7 @@ class Published(vb.Module):
         if adapted(self):
             raise ValueError("save_pretrained: the model has adapters. Call layers.merge_lora or save_lora.")
         axes, arrays = self._their_axes(), {}
-        for name, parameter in self.named_parameters():
-            values = parameter.numpy()
+        for name, values in self._saved_weights().items():
             arrays[self._their_name(name)] = values.transpose(axes[name]) if name in axes else values
         dtype = next(iter(arrays.values())).dtype.name
         config = {
@@ -174,6 +177,9 @@ class Published(vb.Module):
         }
         config |= self._saved_settings() | {"architectures": [self._architecture()], "dtype": dtype}
         write_with_settings(Path(folder, "model.safetensors"), arrays, Path(folder, "config.json"), config)
+
+    def _saved_weights(self) -> dict[str, Any]:
+        return {name: parameter.numpy() for name, parameter in self.named_parameters()}
 
     def _saved_settings(self) -> Config:
         """What the file must say besides `config`, or in its place."""

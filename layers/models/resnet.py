@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 import vbtensor as vb
 
@@ -11,8 +12,9 @@ from ..basic import Identity, Linear, Sequential
 from ..batch_norm import BatchNorm
 from ..conv import Conv2D
 from ..pool import GlobalAvgPool2D, MaxPool2D
-from ..torch_state import load_torch_state
-from ..weight_files import read_safetensors
+from ..torch_state import load_torch_state, torch_state
+from ..weight_files import read_safetensors, write_with_settings
+from .blocks import without_labels
 from .pretrained import Source, pretrained_file, read_config, require_sizes, unsupported
 
 
@@ -76,6 +78,8 @@ class ResNet(vb.Module):
     `depth` is 10, 18, 34, 50, 101 or 152, and `width` the channels of the first stage. The stem shrinks each
     side fourfold. With `small_images` it is one 3 x 3 convolution, as is usual for 32 x 32 images.
     """
+
+    config: dict[str, Any] = {}  # noqa: RUF012  # that of `from_pretrained`, which `save_pretrained` writes again
 
     def __init__(
         self,
@@ -141,4 +145,20 @@ class ResNet(vb.Module):
         load_torch_state(model, state, flattened={})
         if num_classes is not None:
             model.fc = Linear(model.fc.in_features, num_classes)
+        model.config = config if num_classes is None else without_labels(config)
         return model.eval()
+
+    def save_pretrained(self, folder: Source) -> None:
+        """Write config.json and model.safetensors, in timm's format."""
+        layout = type(self.layer1[0]), tuple(map(len, (self.layer1, self.layer2, self.layer3, self.layer4)))
+        depth = next((depth for depth, each in _LAYOUTS.items() if each == layout), None)
+        if (
+            depth is None
+            or isinstance(self.maxpool, Identity)
+            or type(self.fc) is not Linear
+            or self.fc.adapter
+        ):
+            raise ValueError("save_pretrained: timm's format holds only a plain ResNet. Use training.save.")
+        config = self.config | {"architecture": f"resnet{depth}", "num_classes": self.fc.out_features}
+        state = torch_state(self, flattened={})
+        write_with_settings(Path(folder, "model.safetensors"), state, Path(folder, "config.json"), config)

@@ -40,7 +40,8 @@ class ViT(Published):
     _UNUSED = r"^pooler\."
 
     def __init__(self, model_type: str = "vit", num_classes: int = 1000, **settings: Any) -> None:
-        super().__init__(model_type, settings)
+        super().__init__()
+        self._configure(model_type, settings)
         c = self.config
         width, heads, eps, dropout = (
             c[key] for key in ("hidden_size", "num_attention_heads", "layer_norm_eps", "hidden_dropout_prob")

@@ -5,11 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from safetensors.numpy import save_file
 
 import vbtensor as vb
-from vbtensor import training
-from vbtensor.layers.models import ResNet
+from vbtensor.layers.models import ResNet, ViT
 
 example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "finetune.py"))
 
@@ -27,24 +25,27 @@ def run(tmp_path):
     return lambda *more: example["main"]([*fixed, *more])
 
 
-def test_it_learns_two_colours_and_saves_a_model_that_loads(run, tmp_path, capsys):
+@pytest.mark.parametrize("kind", [ResNet, ViT])
+def test_it_learns_two_colours_and_labels_new_pictures(kind, run, tmp_path, capsys):
     vb.manual_seed(0)
-    first = {name: x.numpy() for name, x in ResNet(10, 7, width=4).state_dict().items()}
-    layout = {1: (0,), 2: (1, 0), 4: (3, 2, 0, 1)}
-    save_file(
-        {n: x.transpose(layout[x.ndim]).copy() for n, x in first.items()}, tmp_path / "model.safetensors"
-    )
-    (tmp_path / "config.json").write_text(json.dumps({"architecture": "resnet10", "num_classes": 7}))
+    sizes = {"hidden_size": 16, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    first = ResNet(10, 7, width=4) if kind is ResNet else ViT(image_size=8, patch_size=4, **sizes)
+    first.save_pretrained(tmp_path)
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.4] * 3}))
 
-    assert run("--model", str(tmp_path), "--whole", "--epochs", "1") == 1
+    run("--model", str(tmp_path), "--whole", "--epochs", "1")
     assert "frozen: validation accuracy 100.0%" in capsys.readouterr().out
-    model = example["Classifier"](str(tmp_path), 2)
-    assert training.load(tmp_path / "out" / "finetuned.safetensors", model=model)["classes"] == [
-        "blue",
-        "red",
-    ]
-    assert 0 < np.abs(model.resnet.conv1.weight.numpy() - first["conv1.weight"]).max() < 0.01
-    np.testing.assert_array_equal(model.resnet.bn1.running_mean, first["bn1.running_mean"])
+    model = kind.from_pretrained(folder := tmp_path / "out" / "finetuned")
+    assert 0 < abs(next(model.parameters()) - next(first.parameters())).max().item() < 0.01
+    assert [x.tolist() for x in model.buffers()] == [x.tolist() for x in first.buffers()]
+    run("--model", str(tmp_path), "--whole", "--epochs", "2")
+    assert "resumes in epoch 2" in capsys.readouterr().err
+
+    (tmp_path / "config.json").unlink()
+    example["main"](
+        [str(folder), "--predict", str(tmp_path / "photos/red/0.png"), str(tmp_path / "photos/blue")]
+    )
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["red"] + ["blue"] * 10
 
 
 def test_a_class_of_one_image_is_explained(run, tmp_path, capsys):

@@ -79,3 +79,9 @@ def test_a_norm_with_running_statistics_joins_a_convolution(size, x):
     leaves = x, *conv.parameters(), *norm.parameters()
     names = fused_ops(lambda: vb.relu6(norm(conv(x.reshape(4, 7, 10, 64)))), *leaves)
     assert "conv2d_batch_norm_hardtanh" in names
+
+
+@pytest.mark.parametrize("shape", [(4, 140, 64), (64,), ()])
+def test_a_gate_joins_values_of_any_shape(shape):
+    x, values = (vb.randn(each, requires_grad=True) for each in ((4, 140, 64), shape))
+    assert "swish_multiply" in fused_ops(lambda: vb.swish(x) * values, x, values)

@@ -131,7 +131,7 @@ def test_bad_files_and_bad_flattened_are_explained(model, tmp_path):
     with pytest.raises(FileNotFoundError, match="no file"):
         layers.load_torch_state(model, tmp_path / "absent")
     (tmp_path / "model.pt").write_bytes(b"PK\x03\x04 a zip of pickles")
-    with pytest.raises(ValueError, match="save_model"):
+    with pytest.raises(ValueError, match="damaged or not from torch"):
         layers.load_torch_state(model, tmp_path / "model.pt")
     with pytest.raises(ValueError, match=r"Linear layers are \['2'\]"):
         layers.load_torch_state(model, STATE, flattened={"fc": 3})

@@ -248,6 +248,12 @@ STENCILS = [
 
 LOSSES = [
     row("cross_entropy", (A,), LABELS, formula=lambda xp, x: -(ONE_HOT * f.log_softmax(xp, x)).sum() / 3),
+    Row(
+        "linear_cross_entropy",
+        (A, MATRIX, MATRIX[0]),
+        lambda x, weight, bias: vb.linear_cross_entropy(x, weight, LABELS, bias),
+        lambda xp, x, weight, bias: -(np.eye(5)[LABELS] * f.log_softmax(xp, x @ weight + bias)).sum() / 3,
+    ),
     row("cross_entropy/options", (A,), LABELS, WEIGHT, 0, label_smoothing=0.1, formula=_smoothed),
     row("cross_entropy/soft", (A, SHARES), formula=lambda xp, x, y: -(y * f.log_softmax(xp, x)).sum() / 3),
     row("binary_cross_entropy_with_logits", (A, SHARES), formula=_bce),

@@ -12,7 +12,7 @@ from vbtensor.extend import as_int
 from .batches import Columns
 
 
-def _generator() -> np.random.Generator:
+def seeded_generator() -> np.random.Generator:
     return np.random.default_rng(vb.randint(0, 2**31 - 1, (2,)).tolist())
 
 
@@ -53,7 +53,7 @@ class RandomSampler:
         return self.num_samples
 
     def __iter__(self) -> Iterator[int]:
-        random = _generator()
+        random = seeded_generator()
         if self.replacement:
             return iter(random.integers(self._size, size=self.num_samples).tolist())  # type: ignore[no-any-return]
         rounds = [random.permutation(self._size) for _ in range(0, self.num_samples, self._size)]
@@ -70,7 +70,7 @@ class SubsetRandomSampler:
         return len(self.indices)
 
     def __iter__(self) -> Iterator[int]:
-        return iter(_generator().permutation(self.indices).tolist())  # type: ignore[no-any-return]
+        return iter(seeded_generator().permutation(self.indices).tolist())  # type: ignore[no-any-return]
 
 
 class WeightedRandomSampler:
@@ -94,7 +94,7 @@ class WeightedRandomSampler:
     def __iter__(self) -> Iterator[int]:
         shares = self.weights / self.weights.max()
         return iter(  # type: ignore[no-any-return]
-            _generator()
+            seeded_generator()
             .choice(len(shares), self.num_samples, self.replacement, shares / shares.sum())
             .tolist()
         )

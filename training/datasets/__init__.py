@@ -9,6 +9,7 @@ from .images import ImageFolder, image_folder
 from .mnist_like import FASHION_MNIST_CLASSES, fashion_mnist, mnist
 from .pictures import read_image
 from .planetoid import Graph, cora
+from .tables import read_table
 from .text import read_text
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "ImageFolder",
     "read_idx",
     "read_image",
+    "read_table",
     "read_text",
     "download_file",
 ]

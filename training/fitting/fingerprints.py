@@ -22,6 +22,7 @@ from .nested import leaves_of, tensors_in
 from .scoring import Scored
 from .sources import batches_of, length_of
 
+OWN_LOSS = "the one that the model returns"
 _MOST_BYTES = 2**28  # of one array; of a larger one, evenly spaced rows are read
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import vbtensor as vb
 from vbtensor.extend import dry_run
 
+from .fields import called
 from .nested import each_leaf, leaves_of, tensors_in
 
 Shape = tuple[int, ...]
@@ -37,7 +38,9 @@ def growing_axes(model: vb.Module, inputs: Any, rows: int) -> list[list[int]] | 
 
     def axes(model: vb.Module, inputs: Any) -> list[list[int]]:
         grown = each_leaf(lambda x: vb.concat([x, x[:1]]) if getattr(x, "shape", ()) else x, inputs)
-        before, after = ([getattr(y, "shape", ()) for y in leaves_of(model(*x))] for x in (inputs, grown))
+        before, after = (
+            [getattr(y, "shape", ()) for y in leaves_of(called(model, x))] for x in (inputs, grown)
+        )
         return [
             [i for i, n in enumerate(a) if n and fit_along([a, b], i) and b[i] * rows == n * (rows + 1)]
             for a, b in zip(before, after, strict=True)

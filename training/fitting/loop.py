@@ -20,8 +20,10 @@ from ..data.loader import DataLoader, whole_number
 from ..datasets.images import require_labels
 from ..optim.averaging import EMA
 from ..optim.optimizer import Optimizer
+from .accumulation import Accumulator, for_accumulating
 from .callbacks import Callback, Callbacks
 from .evaluation import evaluate
+from .fields import check_batch
 from .history import History
 from .interrupts import CtrlC
 from .metrics import Score
@@ -30,14 +32,14 @@ from .recipe import Recipe
 from .run_file import RunFile, Surroundings, trained_outside
 from .scoring import checked_metrics
 from .settings import Settings
-from .sources import batches_of, check_arguments, check_batch, length_of
+from .sources import batches_of, check_arguments, length_of
 from .steps import Step, for_training, mode, step_for
 
 
 def fit(
     model: vb.Module,
     optimizer: Optimizer,
-    loss: Score,
+    loss: Score | None,
     data: Iterable[Any],
     epochs: int = 1,
     *,
@@ -45,10 +47,11 @@ def fit(
     metrics: Mapping[str, Score] | None = None,
     callbacks: Sequence[Callback] = (),
     max_grad_norm: float | None = None,
+    accumulate: int = 1,
     checkpoint: str | os.PathLike[str] | None = None,
     checkpoint_every: int | None = None,
     resume: bool = True,
-    devices: Sequence[Any] | None = None,
+    devices: Any = None,
     progress: bool | None = None,
     ema: EMA | None = None,
 ) -> History:
@@ -56,9 +59,11 @@ def fit(
 
     Args:
         model: Called with all but the last item of a batch.
-        optimizer: Stepped once for each batch.
-        loss: `loss(prediction, target)`, the mean over a batch.
-        data: A `DataLoader`, or anything else that gives batches `(input, ..., target)` in each epoch.
+        optimizer: Stepped once for each batch, or for `accumulate` of them.
+        loss: `loss(prediction, target)`, the mean over a batch. With None, the model is given the whole batch
+            and returns the loss.
+        data: A `DataLoader`, or anything else that gives batches `(input, ..., target)` in each epoch. A
+            batch may be a dict of the model's arguments by name, and the target as "labels" or "target".
         epochs: The total, which includes the epochs of a resumed run.
         validation: Batches to `evaluate` after each epoch.
         metrics: Names and functions `metric(prediction, target)`, such as `{"accuracy": training.accuracy}`.
@@ -66,6 +71,8 @@ def fit(
         callbacks: Each is called as `callback(model, history)` after an epoch, and stops the run by
             returning True. One with `state_dict` and `load_state_dict` is kept in the checkpoint.
         max_grad_norm: Clip the gradients to this total norm.
+        accumulate: Make each step from this many batches, as if they were one. Each weighs as much as the
+            targets that its loss counts, such as the tokens that are not ignored.
         checkpoint: A file to save the run in after each epoch, and on Ctrl-C.
         checkpoint_every: Also save after every so many steps.
         resume: Go on from `checkpoint` if it exists. False starts afresh and overwrites it.
@@ -88,7 +95,7 @@ def fit(
     if ema is not None and getattr(ema, "model", None) is not model:
         raise ValueError("fit: ema must be an average of this model. Write ema=training.EMA(model).")
     metrics, epochs = checked_metrics("fit", loss, metrics), whole_number("fit", "epochs", epochs, 0)
-    model = as_native(model)
+    model, accumulate = as_native(model), whole_number("fit", "accumulate", accumulate, 1)
     if epochs > 1 and (isinstance(data, Iterator) or isinstance(validation, Iterator)):
         raise TypeError(
             "fit: a generator or iterator is used up after one epoch. Give a DataLoader or a list."
@@ -103,7 +110,7 @@ def fit(
     hooks, file = Callbacks(callbacks, state.columns, trained_outside(model, optimizer)), None
     if checkpoint is not None:
         path = prepare_target(checkpoint)
-        recipe = Recipe(path, model, optimizer, loss, data, validation, max_grad_norm, epochs)
+        recipe = Recipe(path, model, optimizer, loss, data, validation, max_grad_norm, epochs, accumulate)
         parts = {
             name: getattr(data, name, None)
             for name in ("dataset", "collate_fn", "transform", "sampler", "batch_sampler")
@@ -129,11 +136,19 @@ def fit(
             ema,
         )
 
-    split = None if devices is None else tuple(devices)
+    split = tuple(devices) if isinstance(devices, Iterable) else devices
+    score = None if loss is None else model._native_score(loss)
+    kind: Any = (
+        (for_training, metrics, score, max_grad_norm)
+        if accumulate == 1
+        else (for_accumulating, metrics, score)
+    )
     run = _Run(
         model,
         optimizer,
-        step=step_for(model, for_training, metrics, model._native_score(loss), max_grad_norm, split),
+        loss,
+        step=step_for(model, *kind, split),
+        accumulator=None if accumulate == 1 else Accumulator(accumulate, max_grad_norm, split),
         validate=lambda: {} if validation is None else evaluate(model, loss, validation, metrics=metrics),
         callbacks=hooks,
         state=state,
@@ -165,7 +180,9 @@ def fit(
 class _Run:
     model: vb.Module
     optimizer: Optimizer
+    loss: Score | None
     step: Step
+    accumulator: Accumulator | None
     validate: Callable[[], dict[str, float]]
     callbacks: Callbacks
     state: Progress
@@ -205,11 +222,10 @@ class _Run:
         with batches_of(data) as batches:
             state.mark_position()
             done = 0 if isinstance(data, DataLoader) else state.means.batches  # a loader skips them itself
-            for batch in itertools.islice(batches, done, None):
-                check_batch("fit", batch)
+            left, count = itertools.islice(batches, done, None), getattr(self.accumulator, "count", 1)
+            for batch in left:
                 with self.ctrl_c.held():
-                    parts, outputs, loss = self.step(self.model, self.optimizer, self.ema, batch)
-                    state.means.add(parts, outputs, self.step.axes)
+                    taken, loss = self._step(batch, itertools.islice(left, count - 1))
                     state.steps, state.seconds = state.steps + 1, time.perf_counter() - started
                     if file is not None:
                         if file.recipe.first is None:
@@ -219,8 +235,21 @@ class _Run:
                     return
                 if self.save_every and state.steps % self.save_every == 0:
                     self.save()
-                if bar.update() and state.means.samples:  # true when the bar was drawn again
+                if bar.update(taken) and state.means.samples:  # true when the bar was drawn again
                     bar.set_postfix(state.means.running(), refresh=False)
+
+    def _step(self, first: Any, others: Iterable[Any]) -> tuple[int, str]:
+        """Gives how many batches it took, and a description of the loss."""
+        model, optimizer, reached = self.model, self.optimizer, []
+        extra = self.ema if self.accumulator is None else self.accumulator.sums_for(optimizer)
+        for batch in itertools.chain([first], others):
+            check_batch("fit", batch, self.loss)
+            parts, outputs, loss, *used = self.step(model, optimizer, extra, batch)
+            self.state.means.add(parts, outputs, self.step.axes)
+            reached += used
+        if self.accumulator is not None:
+            self.accumulator.finish(model, optimizer, self.ema, reached)
+        return len(reached) or 1, loss
 
     def save(self) -> None:
         if self.file is not None:

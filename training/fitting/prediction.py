@@ -12,6 +12,7 @@ import vbtensor as vb
 from vbtensor.extend import as_native, dry_run, nests, wait_for_checks
 
 from ..data.loader import DataLoader
+from .fields import called, inputs_of, names_arguments
 from .joining import Shape, axes_of_length, fit_along, growing_axes, lengths_in
 from .nested import leaves_of, on_host, tensors_in
 from .sources import batches_of, check_arguments, prediction_source
@@ -36,7 +37,9 @@ def predict(model: vb.Module, *inputs: Any, batch_size: int = 256) -> Any:
     with mode(model, training=False), vb.no_grad(), batches_of(data) as batches:
         for batch in batches:
             fields = tuple(batch) if isinstance(batch, tuple | list) else (batch,)
-            given = fields[: max(1, len(fields) - 1)] if targets else fields
+            given: Any = fields[: max(1, len(fields) - 1)] if targets else fields
+            if names_arguments(batch, model):
+                given, fields = inputs_of(batch), ()
             try:
                 if not results and len(inputs) == 1 and isinstance(inputs[0], tuple):
                     _require_taken_apart(model, given)
@@ -122,7 +125,7 @@ def _kept(_model: object) -> tuple[Callable[..., Any], dict[tuple[Shape, ...], A
     """A model's step, and a place for the results of `growing_axes`, each of which costs a trace."""
 
     def predict_step(model: vb.Module, inputs: Any) -> Any:
-        return model(*inputs)
+        return called(model, inputs)
 
     return vb.jit(predict_step), {}
 

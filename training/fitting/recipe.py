@@ -13,6 +13,7 @@ from vbtensor.extend import dry_run, nests
 
 from ..optim.optimizer import Optimizer
 from . import fingerprints
+from .fields import called, inputs_of
 from .metrics import Score
 from .nested import skeleton, tensors_in
 from .scoring import score_batch
@@ -31,11 +32,12 @@ class Recipe:
         path: object,
         model: vb.Module,
         optimizer: Optimizer,
-        loss: Score,
+        loss: Score | None,
         data: Iterable[Any],
         validation: Iterable[Any] | None,
         max_grad_norm: float | None,
         epochs: int,
+        accumulate: int,
     ) -> None:
         self._path, self._model, self._optimizer = path, model, optimizer
         self._loss, self._data, self._epochs = loss, data, epochs
@@ -46,6 +48,7 @@ class Recipe:
             **fingerprints.of_optimizer(optimizer),
             **fingerprints.of_model(model),
             "max_grad_norm": "None" if max_grad_norm is None else float(max_grad_norm),
+            "accumulate": accumulate,
         }
         self._start, self._frozen = self._given, fingerprints.of_frozen(model, optimizer)
         self.first: dict[str, Any] | None = None  # what the first step showed
@@ -122,19 +125,21 @@ class Recipe:
         if "checksum" in first and fingerprints.can_repeat(self._data) and not known:
             again = fingerprints.of_batch_again(self._data, first["position"], first["checksum"])
             yield "the checksum of the first batch of training data", first["checksum"], again
-        if "forms" in first and _sources.get((str(self._path), first["loss"])) is not self._loss:
+        if "forms" in first and _sources.get((str(self._path), first["loss"]), ()) is not self._loss:
             zeros = (np.zeros(shape, dtype) for shape, dtype in first["forms"])
             batch = nests.unflatten(nests.flatten(first["nesting"], []), zeros)
             with mode(self._model, training=True), vb.enable_grad():
                 yield "the loss", first["loss"], dry_run(_described, self._model, self._loss, batch)
 
 
-def _described(model: vb.Module, loss: Score, batch: Any) -> str | None:
+def _described(model: vb.Module, loss: Score | None, batch: Any) -> str | None:
     """None if the made-up batch will not do. Loading then tells whether it is the model that differs."""
+    if loss is None:
+        return fingerprints.OWN_LOSS
     with contextlib.suppress(Exception):
-        prediction = model(*batch[:-1])
+        prediction = called(model, inputs_of(batch))
         try:
-            return fingerprints.of_loss(score_batch(loss, (), prediction, batch), prediction)
+            return fingerprints.of_loss(score_batch(loss, prediction, (), batch), prediction)
         except ValueError as error:
             return f"one that refuses its batches ({error})"
     return None

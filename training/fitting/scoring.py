@@ -13,6 +13,7 @@ import jax
 import vbtensor as vb
 from vbtensor.extend import nests, tally
 
+from .fields import called, inputs_of, target_of
 from .metrics import BatchMean, Score, in_order, one_figure
 from .nested import each_tensor, tensors_in
 
@@ -42,8 +43,12 @@ class Scored(NamedTuple):
     terms: Terms
 
 
-def checked_metrics(caller: str, loss: Score, metrics: Mapping[str, Score] | None) -> dict[str, Score]:
-    if not callable(loss):
+def checked_metrics(caller: str, loss: Score | None, metrics: Mapping[str, Score] | None) -> dict[str, Score]:
+    if loss is None and metrics:
+        raise TypeError(
+            f"{caller}: with loss=None the model returns its loss, so metrics have no prediction."
+        )
+    if loss is not None and not callable(loss):
         raise TypeError(f"{caller}: loss is a {type(loss).__name__}; give a function, like layers.mse_loss.")
     if str(getattr(getattr(loss, "func", loss), "__module__", "")).startswith("torch."):
         raise TypeError(f"{caller}: the loss is PyTorch's. Give vbtensor's, such as layers.cross_entropy.")
@@ -56,9 +61,16 @@ def checked_metrics(caller: str, loss: Score, metrics: Mapping[str, Score] | Non
     return dict(metrics)
 
 
-def score_batch(loss: Score, metrics: StepMetrics, prediction: Any, batch: Sequence[Any]) -> Scored:
+def predicted(model: vb.Module, loss: Score | None, batch: Any) -> tuple[Score, Any]:
+    """The loss and the prediction. A model that gives its own loss runs as that, to have its count heard."""
+    if loss is None:
+        return lambda prediction, target: called(model, batch), ()
+    return loss, called(model, inputs_of(batch))
+
+
+def score_batch(loss: Score, prediction: Any, metrics: StepMetrics, batch: Any) -> Scored:
     """To be called while a step is traced."""
-    target, shape = batch[-1], _target_shape(prediction, batch)
+    target, shape = target_of(batch), _target_shape(prediction, batch)
     value, calls = _heard(loss, prediction, target)
     terms = [term for term in calls if term.reduced]
     if not isinstance(value, vb.Tensor) or value.size != 1:
@@ -91,10 +103,11 @@ def _summing_dtype(value: vb.Tensor) -> Any:
     return vb.float64 if value.dtype == vb.float64 else vb.float32
 
 
-def _target_shape(prediction: Any, batch: Sequence[Any]) -> tuple[int, ...]:
+def _target_shape(prediction: Any, batch: Any) -> tuple[int, ...]:
     """The shape that a mean over the batch is taken over. The inputs may be nodes, or time-major."""
     predictions, targets, inputs = (
-        [x.shape for x in tensors_in(nest) if x.shape] for nest in (prediction, batch[-1], batch[:-1])
+        [x.shape for x in tensors_in(nest) if x.shape]
+        for nest in (prediction, target_of(batch), inputs_of(batch))
     )
     matching = [shape for shape in targets if predictions and shape[0] == predictions[0][0]]
     return [*matching, *targets, *(shape[:1] for shape in predictions + inputs), (1,)][0]

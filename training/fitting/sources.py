@@ -30,14 +30,6 @@ def check_arguments(caller: str, model: object, *sources: object) -> None:
             )
 
 
-def check_batch(caller: str, batch: object) -> None:
-    if not isinstance(batch, (tuple, list)) or len(batch) < 2:
-        raise TypeError(
-            f"{caller}: a batch is a {type(batch).__name__}, but must be a tuple of arrays, (input, target) "
-            "or (input, ..., target). For an autoencoder, use DataLoader((x, x), ...)."
-        )
-
-
 def length_of(data: object) -> int | None:
     """The number of batches, if it is known. PyTorch's loader has `__len__` even where that raises."""
     with contextlib.suppress(TypeError):
@@ -52,7 +44,7 @@ def batches_of(data: Iterable[Any]) -> Iterator[Iterator[Any]]:
         with contextlib.closing(data._for_compiled_step()) as batches:
             yield batches
     else:
-        yield (each_leaf(_traceable, batch) for batch in data)
+        yield (each_leaf(_traceable, dict(x) if isinstance(x, Mapping) else x) for x in data)
 
 
 def _traceable(leaf: Any) -> Any:

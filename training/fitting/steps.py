@@ -14,10 +14,11 @@ from ..optim.clipping import clip_grad_norm_
 from ..optim.optimizer import Optimizer
 from . import fingerprints
 from .epoch_metrics import OVER_AN_EPOCH
+from .fields import called, inputs_of, target_of
 from .joining import growing_axes, lengths_in
 from .metrics import Score
 from .nested import each_leaf
-from .scoring import StepMetrics, adds_up, score_batch
+from .scoring import Scored, StepMetrics, adds_up, predicted, score_batch
 
 
 class Step:
@@ -36,7 +37,7 @@ class Step:
             self._compiled = self._make(self._usable(arguments[0], arguments[-1]), *self._settings)
         return self._compiled(*arguments)
 
-    def _usable(self, model: vb.Module, batch: Sequence[Any]) -> StepMetrics:
+    def _usable(self, model: vb.Module, batch: Any) -> StepMetrics:
         metrics = self._metrics
         plain = [getattr(metric, "func", metric) for metric in metrics]
         if all(
@@ -44,16 +45,16 @@ class Step:
         ):
             return metrics
 
-        def usable(model: vb.Module, batch: Sequence[Any]) -> list[bool]:
-            prediction = model(*batch[:-1])
-            return [adds_up(metric, prediction, batch[-1]) for metric in metrics]
+        def usable(model: vb.Module, batch: Any) -> list[bool]:
+            prediction = called(model, inputs_of(batch))
+            return [adds_up(metric, prediction, target_of(batch)) for metric in metrics]
 
         try:
             kept = dry_run(usable, model, batch)
         except RuntimeError:  # the model reads values
             with mode(model, training=False), vb.no_grad(), random_state_kept():
                 kept = usable(model, each_leaf(lambda x: vb.tensor(x) if hasattr(x, "shape") else x, batch))
-        self.axes = growing_axes(model, batch[:-1], [*lengths_in(batch[-1]), 0][0]) or ()
+        self.axes = growing_axes(model, inputs_of(batch), [*lengths_in(target_of(batch)), 0][0]) or ()
         return tuple(metric if keep else None for metric, keep in zip(metrics, kept, strict=True))
 
 
@@ -74,33 +75,52 @@ def _kept(_model: object, *arguments: Any) -> Step:
     return Step(*arguments)
 
 
-def for_evaluation(metrics: StepMetrics, loss: Score) -> Callable[..., Any]:
+def for_evaluation(metrics: StepMetrics, loss: Score | None) -> Callable[..., Any]:
     def evaluate_step(model: vb.Module, batch: Any) -> Any:
-        scored = score_batch(loss, metrics, model(*batch[:-1]), batch)
+        scored = score_batch(*predicted(model, loss, batch), metrics, batch)
         return scored.parts, scored.outputs
 
     return vb.jit(evaluate_step)
 
 
 def for_training(
-    metrics: StepMetrics, loss: Score, max_norm: float | None, devices: Sequence[Any] | None
+    metrics: StepMetrics, loss: Score | None, max_norm: float | None, devices: Any
 ) -> Callable[..., Any]:
     def fit_step(model: vb.Module, optimizer: Optimizer, ema: EMA | None, batch: Any) -> Any:
         buffers = buffers_if_deferred(model)
-        prediction = model(*batch[:-1])
-        scored = score_batch(loss, metrics, prediction, batch)
-        # Only a trace shows which of the loss's operands are constants.
-        description = fingerprints.of_loss(scored, prediction) if buffers is None else None
+        description, scored = described_and_scored(model, loss, metrics, batch, buffers is None)
         scored.loss.backward()
-        if max_norm is not None:
-            clip_grad_norm_([p for group in optimizer.param_groups for p in group["params"]], max_norm)
-        step_if_finite(model, optimizer, scored.loss, buffers or ())
-        optimizer.zero_grad()
-        if ema is not None:
-            ema.update()
+        finish_step(model, optimizer, ema, scored.loss, max_norm, buffers or ())
         return scored.parts, scored.outputs, description
 
     return vb.jit(fit_step, devices=devices)
+
+
+def described_and_scored(
+    model: vb.Module, loss: Score | None, metrics: StepMetrics, batch: Any, is_traced: bool
+) -> tuple[str | None, Scored]:
+    """Only a trace shows which of the loss's operands are constants, as its description must."""
+    score, prediction = predicted(model, loss, batch)
+    scored = score_batch(score, prediction, metrics, batch)
+    if loss is None:
+        return fingerprints.OWN_LOSS, scored
+    return fingerprints.of_loss(scored, prediction) if is_traced else None, scored
+
+
+def finish_step(
+    model: vb.Module,
+    optimizer: Optimizer,
+    ema: EMA | None,
+    loss: vb.Tensor,
+    max_norm: Any,
+    buffers: Sequence[Any],
+) -> None:
+    if max_norm is not None:
+        clip_grad_norm_([p for group in optimizer.param_groups for p in group["params"]], max_norm)
+    step_if_finite(model, optimizer, loss, buffers)
+    optimizer.zero_grad()
+    if ema is not None:
+        ema.update()
 
 
 def step_if_finite(

@@ -13,7 +13,7 @@ from ..core.dtypes import WIDE
 from ..core.graph import Graph
 from ..core.signals import handled_outside_traces
 from ..core.tape import COMPILED
-from ..core.tracing import OpenTrace, trace_state
+from ..core.tracing import OpenTrace, collector_paused, trace_state
 from ..core.variable import UNREAD, Variable, wrap
 from ..core.views import across_trace
 
@@ -73,7 +73,7 @@ class Capture:
                 self.finished, self.fault = True, None
                 self._release()
 
-        with handled_outside_traces():
+        with handled_outside_traces(), collector_paused():
             return self._open.run(traced)
 
     def _release(self) -> None:

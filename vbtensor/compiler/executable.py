@@ -3,6 +3,7 @@
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ from ..core import commit
 from ..core.context import context
 from ..core.devices import Device
 from ..core.signals import handled_outside_traces
-from ..core.tracing import is_concrete
+from ..core.tracing import collector_paused, is_concrete
 from ..runtime import allocator, cache
 from ..runtime.options import ALWAYS, Options, repays_splitting, suited
 
@@ -20,6 +21,7 @@ Jit = Callable[[Options], Any]  # it must keep unused arguments, or the text wou
 _LARGE = 2**24  # bytes of scratch
 _ROOM_LASTS = 0.02  # seconds. Asking at every call would add a tenth to a small step
 _MOST_SHARED = 64
+_LONG_TEXT = 2**19  # characters of a program that takes seconds to compile
 _PAGED_IN = 2**34  # bytes of scratch whose page faults take about as long as compiling a large program
 
 
@@ -43,12 +45,18 @@ def _build(
     def compiled(options: Options) -> _Built:
         return _Built(jit(options).lower(*types).compile(), options, calls_python)
 
-    built = compiled(whole if keep or split is None else split)
+    twin = None
+    with ThreadPoolExecutor(1) as pool:
+        if keep and split and len(text) > _LONG_TEXT:  # most of XLA's work on one is for a single core
+            twin = pool.submit(jit(split).lower(*types).compile)
+        built = compiled(whole if keep or split is None else split)
     if keep and not calls_python:
         keep(built)
     if split is None:
         return built
     best = split if repays_splitting(built.compiled.memory_analysis().temp_size_in_bytes) else whole
+    if twin and best is split:
+        return _Built(twin.result(), split, calls_python)
     return built if built.options is best else compiled(best)
 
 
@@ -77,7 +85,7 @@ class Executable:
         self, jit: Jit, types: Any, device: Device, description: str | None = None, several: bool = False
     ) -> None:
         self._jit, self._types, self.is_shared = jit, types, device is not None
-        with handled_outside_traces():
+        with handled_outside_traces(), collector_paused():
             if device is None:
                 built = _build(jit, types, several)
                 self._run = jit(built.options or ALWAYS)

@@ -1,6 +1,7 @@
 """Every call that leans on how JAX traces, kept in one file because these change between releases."""
 
 import functools
+import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -71,6 +72,18 @@ def unwatched() -> Iterator[None]:
     finally:
         if sys.gettrace() is not watcher:
             sys.settrace(watcher)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A trace makes many objects that last. Going through them again and again would double its time."""
+    was_on = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def users_line() -> str:

@@ -151,16 +151,3 @@ _attention = Tuned(
     Form("cuda", _in_cudnn, _suits_cudnn),
     Form("cpu", _in_cpp, _suits_cpp, "attention", widens=True),
 )
-
-
-def rotary(x: Array, positions: Array, speeds: Array, *, interleaved: bool) -> Array:
-    angles = positions.astype(speeds.dtype)[..., None] * speeds
-    if positions.ndim == 2:
-        angles = jnp.expand_dims(angles, range(1, x.ndim - 2))
-    wide, cos, sin = x.astype(speeds.dtype), jnp.cos(angles), jnp.sin(angles)
-    a, b = (wide[..., ::2], wide[..., 1::2]) if interleaved else jnp.split(wide, 2, -1)
-    return (
-        jnp.stack([a * cos - b * sin, a * sin + b * cos], -1 if interleaved else -2)
-        .reshape(x.shape)
-        .astype(x.dtype)
-    )

@@ -14,7 +14,7 @@ from .two_passes import two_passes
 
 
 def is_worth_packing(rows: int, depth: int, columns: int) -> bool:
-    """XLA reads a weight in place for a few rows, and fuses a small product with the ops around it."""
+    """A few rows do not repay it, and XLA fuses a small product with the ops around it."""
     return min(rows, depth, columns) >= 8 and rows * depth * columns >= 2**20
 
 
@@ -37,7 +37,9 @@ def suits(x: Array, weight: Array, bias: Array | None, ending: Ending, *, transp
         return False
     depth, columns = weight.shape[:: -1 if transposed else 1]
     exact = x.shape[-1] == depth and (bias is None or (bias.shape, bias.dtype) == ((columns,), x.dtype))
-    return exact and is_worth_packing(math.prod(x.shape[:-1]), depth, columns)
+    rows = math.prod(x.shape[:-1])
+    is_worth_streaming = rows < 8 and min(depth, columns) >= 64 and depth * columns >= 2**16
+    return exact and (is_worth_streaming or is_worth_packing(rows, depth, columns))
 
 
 def run(x: Array, weight: Array, bias: Array | None, ending: Ending, *, transposed: bool) -> Array:
@@ -86,5 +88,10 @@ def _backward(
 
 
 _dense = two_passes(
-    "dense", _plain, Form("cpu", _forward, source="product", widens=True), _backward, inputs=3, fixed=1
+    "dense",
+    _plain,
+    Form("cpu", _forward, source="product", widens=True, reads_half=1),
+    _backward,
+    inputs=3,
+    fixed=1,
 )

@@ -48,6 +48,10 @@ class Ending:
 NO_ENDING = Ending()
 
 
+def ending_of(activation: Kernel, *numbers: Any, **options: Any) -> Ending:
+    return Ending(_KINDS.index((activation, len(numbers), options)), numbers)
+
+
 def ended(x: Array, settings: Array, kind: int) -> Array:
     """What the C++ makes of x."""
     return Ending(kind, (settings[0], settings[1]))(x).astype(x.dtype)
@@ -77,6 +81,6 @@ def _with_ending(kernel: Kernel, activation: Kernel, count: int) -> Kernel:
         first, numbers = operands[: len(operands) - count], operands[len(operands) - count :]
         if any(not jax.typeof(number).weak_type or jnp.ndim(number) for number in numbers):
             return activation(kernel(*first, **options), *numbers, **own)  # they may broadcast or promote
-        return kernel(*first, ending=Ending(_KINDS.index((activation, count, own)), numbers), **options)
+        return kernel(*first, ending=ending_of(activation, *numbers, **own), **options)
 
     return fused

@@ -38,6 +38,7 @@ class Form(NamedTuple):
     source: str | None = None  # the file in `native/` that it calls, without ".cc"
     takes_empty: bool = False
     widens: bool = False  # the C++ takes half precision too, as float32
+    reads_half: int | None = None  # the place of an operand that it takes as bfloat16, with no copy
     whole: bool = False  # it is made of kernels with rules, which fall back by themselves where they must
 
 
@@ -174,7 +175,7 @@ class Tuned:
                 if platform and not shared:
                     form = self._choose(platform, operands, options, context.avals_out, exported)
                 if form and form.widens:
-                    return _in_float32(partial(form.run, **options), operands, context.avals_out)
+                    return _in_float32(form, operands, options, context.avals_out)
                 return (form.run if form else self._fall_back if platform else self.plain)(
                     *operands, **options
                 )
@@ -194,9 +195,13 @@ class Tuned:
             mlir.register_lowering(primitive, partial(lower, platform), platform=platform)
 
 
-def _in_float32(run: Function, operands: Sequence[Any], types: Sequence[Any]) -> Any:
-    """The C++ takes no half precision, so that is widened, and its results are rounded."""
-    results, tree = jax.tree.flatten(run(*jax.tree.map(at_least_float32, operands)))
+def _in_float32(form: Form, operands: Sequence[Any], options: dict[str, Any], types: Sequence[Any]) -> Any:
+    """The C++ computes in no half precision, so that is widened, and its results are rounded."""
+    widened = [
+        x if i == form.reads_half and x.dtype == jax.numpy.bfloat16 else jax.tree.map(at_least_float32, x)
+        for i, x in enumerate(operands)
+    ]
+    results, tree = jax.tree.flatten(form.run(*widened, **options))
     return jax.tree.unflatten(tree, [y.astype(each.dtype) for y, each in zip(results, types, strict=True)])
 
 

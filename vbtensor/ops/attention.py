@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core.dispatch import TensorLike, apply
 from ..core.dtypes import FLOATS, bool_, float32, float64
-from ..kernels import attention as kernels
+from ..kernels import attention as kernels, rotary as turning
 from .arguments import as_array, as_float, cast, float_or_default, layer_dtype, working_in
 from .elementwise import multiply
 from .random import check_dropout, next_key
@@ -90,16 +90,14 @@ def rotary(
         )
     if not (base := as_float("rotary", "base", base)) > 0:
         raise ValueError(f"rotary: base must be positive, got {base}.")
-    speeds = (base ** (-np.arange(0, width, 2) / width)).astype(
-        float64 if array.dtype == float64 else float32
-    )
-    return apply(
-        kernels.rotary,
-        cast(array, float_or_default(array.dtype)),
-        places,
-        speeds,
-        interleaved=bool(interleaved),
-    )
+    speeds = base ** (-np.arange(0, width, 2) / width)
+    return checked_rotary(cast(array, float_or_default(array.dtype)), places, speeds, bool(interleaved))
+
+
+def checked_rotary(x: Any, positions: Any, speeds: Any, interleaved: bool = False) -> Tensor:
+    """`rotary` for operands that fit, with the angle by which each pair turns at each position."""
+    speeds = np.asarray(speeds, float64 if x.dtype == float64 else float32)
+    return apply(turning.rotary, x, positions, speeds, interleaved=interleaved)
 
 
 def attention_weights(q: Any, k: Any, mask: Any, causal: bool, scale: float) -> Tensor:

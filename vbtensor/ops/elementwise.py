@@ -12,7 +12,7 @@ import numpy as np
 from ..core.dispatch import TensorLike, apply, as_operand
 from ..core.dtypes import INEXACT, INTEGERS, bool_, int64, uint32
 from ..core.faults import Range
-from ..kernels import elementwise as kernels
+from ..kernels import elementwise as kernels, gates as gates  # it declares its fusions
 from .arguments import as_array, as_int, cast, checked_indices, numpy_keywords
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from ..core.dispatch import TensorLike, apply
 from ..core.dtypes import COMPLEX, FLOATS
-from ..kernels import linalg as kernels
+from ..kernels import adapters, linalg as kernels
 from .arguments import (
     as_array,
     as_axes,
@@ -44,6 +44,19 @@ def matmul(a: TensorLike, b: TensorLike) -> Tensor:
 
 def linear(x: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> Tensor:
     """x @ weight + bias, in the dtype of `weight`, which is (in, out)."""
+    return checked_linear(*_fitting(x, weight, bias))
+
+
+def adapted_linear(
+    x: TensorLike, weight: Tensor, bias: Tensor | None, down: Tensor, up: Tensor, scale: float
+) -> Tensor:
+    """`linear(x, weight, bias) + x @ down @ up * scale`, for an adapter that fits the weight."""
+    dtype = layer_dtype(weight)
+    operands = working_in(dtype, *_fitting(x, weight, bias))
+    return cast(apply(adapters.adapted_linear, *operands, down, up, scale=scale), dtype)  # type: ignore[no-any-return]
+
+
+def _fitting(x: TensorLike, weight: TensorLike, bias: TensorLike | None) -> tuple[Any, Any, Any]:
     inputs, matrix = as_array(x, [weight]), as_array(weight, [x])
     offset = None if bias is None else as_array(bias, [weight])
     if matrix.ndim != 2 or inputs.shape[-1:] != matrix.shape[:1]:
@@ -53,7 +66,7 @@ def linear(x: TensorLike, weight: TensorLike, bias: TensorLike | None = None) ->
         )
     if offset is not None and offset.shape != matrix.shape[1:]:
         raise ValueError(f"linear: the bias is {offset.shape}, but the weight has {matrix.shape[1]} outputs.")
-    return checked_linear(inputs, matrix, offset)
+    return inputs, matrix, offset
 
 
 def checked_linear(x: Any, weight: Any, bias: Any, **options: bool) -> Tensor:

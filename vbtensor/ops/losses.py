@@ -17,13 +17,15 @@ from ..core.dtypes import FLOATS, INTEGERS, float32
 from ..core.faults import Range
 from ..core.tally import note
 from ..core.variable import Variable
-from ..kernels import losses as kernels
+from ..kernels import long_loss, losses as kernels
 from .arguments import (
     as_array,
     as_float,
     as_int,
     cast,
     checked_indices,
+    layer_dtype,
+    one_of,
     refuse,
     require_broadcast,
     working_in,
@@ -96,6 +98,46 @@ def cross_entropy(
     return _labelled(kernels.cross_entropy, logits, input, target, weight, ignore_index, reduction, smoothing)
 
 
+def linear_cross_entropy(
+    input: TensorLike,
+    weight: TensorLike,
+    target: TensorLike,
+    bias: TensorLike | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    transposed: bool = False,
+) -> Tensor:
+    """`cross_entropy(linear(input, weight, bias), target)` for integer labels, in at least float32.
+
+    For a long vocabulary: it holds the logits of a few hundred rows at a time. `weight` is (in, classes), or
+    if `transposed` (classes, in), as a tied embedding is.
+    """
+    name, x, matrix, labels = "linear_cross_entropy", as_array(input), as_array(weight), as_array(target)
+    one_of(name, "reduction", reduction, ("mean", "sum", "none"))
+    offset, sides = None if bias is None else as_array(bias), matrix.shape[:: -1 if transposed else 1]
+    if len(sides) != 2 or not sides[1] or x.shape != (*labels.shape, sides[0]):
+        raise ValueError(
+            f"{name}: input {x.shape}, weight {matrix.shape} and target {labels.shape} must be (..., in), "
+            f"{'(classes, in)' if transposed else '(in, classes)'} and (...)."
+        )
+    if offset is not None and offset.shape != sides[1:]:
+        raise ValueError(f"{name}: the bias is {offset.shape}, but there are {sides[1]} classes.")
+    if labels.dtype not in INTEGERS or matrix.dtype not in FLOATS:
+        raise TypeError(
+            f"{name}: the weight must hold floats and the target integers, got {matrix.dtype} and "
+            f"{labels.dtype}."
+        )
+    labels, ignored = _within_classes(name, labels, sides[1], ignore_index)
+    operands = *working_in(layer_dtype(matrix), x, matrix, offset), labels
+    options = {"transposed": bool(transposed), "ignore_index": ignored, "reduction": reduction}
+    loss = apply(long_loss.linear_cross_entropy, *operands, **options)
+
+    def count() -> Tensor:
+        return apply(kernels.label_count, labels, None, ignore_index=ignored)
+
+    return _noted(loss, reduction, count, input, target, ignore_index=ignored)
+
+
 def nll_loss(
     input: TensorLike,
     target: TensorLike,
@@ -143,12 +185,7 @@ def _labelled(
             f"{name}: for logits {logits.shape} the target must be integer labels {logits.shape[:-1]} "
             f"{soft}but it is {labels.dtype} {labels.shape}. {fix}"
         )
-    ignore_index = as_int(name, "ignore_index", ignore_index)
-    message = (
-        f"{name}: label {{}} is out of range for {classes} classes (0 to {classes - 1}). Mend the "
-        "labels, widen the last layer, or pass it as ignore_index."
-    )
-    labels = checked_indices(name, "labels", labels, Range(0, classes, message, ignore_index))
+    labels, ignore_index = _within_classes(name, labels, classes, ignore_index)
     operands = logits, labels, cast(weight, logits.dtype), *more
     loss: Tensor = apply(kernel, *operands, ignore_index=ignore_index, reduction=reduction)
 
@@ -156,6 +193,15 @@ def _labelled(
         return apply(kernels.label_count, *operands[1:3], ignore_index=ignore_index)
 
     return _noted(loss, reduction, count, input, target, class_weights=weight, ignore_index=ignore_index)
+
+
+def _within_classes(name: str, labels: Any, classes: int, ignore_index: int) -> tuple[Any, int]:
+    ignore_index = as_int(name, "ignore_index", ignore_index)
+    message = (
+        f"{name}: label {{}} is out of range for {classes} classes (0 to {classes - 1}). Mend the "
+        "labels, widen the last layer, or pass it as ignore_index."
+    )
+    return checked_indices(name, "labels", labels, Range(0, classes, message, ignore_index)), ignore_index
 
 
 def binary_cross_entropy_with_logits(

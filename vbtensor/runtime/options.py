@@ -1,7 +1,6 @@
 """The options that XLA's CPU compiler is given for a program. docs/kernels.md describes them."""
 
 import math
-import operator
 import os
 import re
 from collections import Counter
@@ -29,6 +28,9 @@ if jaxlib.version.__version__.startswith("0.10."):  # later ones do not know thi
 _MB = 2**20
 _MOST_KEPT = 1024 * _MB  # of one program's scratch
 _TYPE = re.compile(r"tensor<((?:\d+x)*)(\w+)")
+_OP = re.compile(
+    r"^ *(?:%\S+ = (?!stablehlo\.while)|}).*", re.MULTILINE
+)  # one with a body has its types after that
 
 
 def suited(text: str) -> tuple[Options, Options | None]:
@@ -64,17 +66,19 @@ def _scratch_block(text: str) -> int | None:
     """The size of the blocks to split a large scratch into, so that glibc can keep them."""
     if not allocator.is_keeping():
         return None
-    types = Counter(_TYPE.findall(text))
-    # XLA may widen a narrow dtype to 32 bits.
-    sizes = [
-        math.prod(_sizes(shape)) * (16 if dtype == "complex" else 8 if "64" in dtype else 4)
-        for shape, dtype in types
-    ]
+    # Only what an op makes can be scratch, and not a large frozen weight that it reads or a loop carries.
+    made = Counter(_TYPE.findall("".join(re.split(" -> | : ", line)[-1] for line in _OP.findall(text))))
     # It logs a warning for each array that does not fit a block, and it may pad one, above all for a cumsum.
-    largest = max(sizes, default=0) * (2 if "reduce_window" in text else 17 / 16)
+    largest = max(map(_bytes, made), default=0) * (2 if "reduce_window" in text else 17 / 16)
     block = max(allocator.THREAD_HEAP // 2 - _MB, int(largest))
-    large = sum(map(operator.mul, sizes, types.values())) >= allocator.THREAD_HEAP
+    large = sum(_bytes(each) * count for each, count in made.items()) >= allocator.THREAD_HEAP // 2
     return block if large and block <= allocator.THREAD_HEAP - _MB else None
+
+
+def _bytes(kind: tuple[str, str]) -> int:
+    """XLA may widen a narrow dtype to 32 bits."""
+    shape, dtype = kind
+    return math.prod(_sizes(shape)) * (16 if dtype == "complex" else 8 if "64" in dtype else 4)
 
 
 def _sizes(shape: str) -> list[int]:

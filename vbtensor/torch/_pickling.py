@@ -13,6 +13,7 @@ import numpy as np
 
 import vbtensor as vb
 
+from ..runtime.torch_pickles import STORAGES
 from ._core import devices, dtypes
 from ._core.calls import operand
 from ._core.host import Array
@@ -21,12 +22,7 @@ from ._core.missing import public_name
 from ._core.strides import Size, Tag
 from ._tensor import Parameter, Tensor
 
-STORAGES = {
-    "Float": vb.float32, "Double": vb.float64, "Half": vb.float16, "BFloat16": vb.bfloat16, "Long": vb.int64,
-    "Int": vb.int32, "Short": vb.int16, "Char": vb.int8, "Byte": vb.uint8, "Bool": vb.bool,
-    "ComplexFloat": vb.complex64, "ComplexDouble": vb.complex128,
-}  # fmt: skip
-_KINDS = {dtype: kind for kind, dtype in STORAGES.items()}
+_KINDS = {np.dtype(dtype): kind for kind, dtype in STORAGES.items()}
 
 
 class _Name(NamedTuple):

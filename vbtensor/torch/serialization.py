@@ -6,26 +6,24 @@ import contextlib
 import io
 import os
 import pickle
-import pickletools
 import struct
 import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..runtime.files import replacing
+from ..runtime.torch_files import MAGIC, PROTOCOL, read_torch_file
+from ..runtime.torch_pickles import Storage, Unsupported
 from ._core.missing import missing_in, unsupported
 from ._pickling import Pickler
-from ._unpickling import Storage, Unpickler, sizes_of_storages
+from ._unpickling import Unpickler
 
 if not TYPE_CHECKING:
     __getattr__ = missing_in(__name__)
 
 File = str | os.PathLike[str] | IO[bytes]
-_MAGIC, _PROTOCOL = 0x1950A86A20F9469CFC6C, 1001  # of the older format
-_MOST_PICKLE_BYTES = 2**33
 _safe: dict[str, Any] = {}
 
 
@@ -87,12 +85,12 @@ def _write_zip(file: IO[bytes], data: bytes, pickler: Pickler) -> None:
 
 def _write_older(file: IO[bytes], data: bytes, pickler: Pickler) -> None:
     machine = {
-        "protocol_version": _PROTOCOL,
+        "protocol_version": PROTOCOL,
         "little_endian": True,
         "type_sizes": {"short": 2, "int": 4, "long": 4},
     }
     file.writelines(
-        [*(pickle.dumps(x, 2) for x in (_MAGIC, _PROTOCOL, machine)), data, pickle.dumps(pickler.keys(), 2)]
+        [*(pickle.dumps(x, 2) for x in (MAGIC, PROTOCOL, machine)), data, pickle.dumps(pickler.keys(), 2)]
     )
     for _, values in pickler.contents():
         file.writelines([struct.pack("<q", values.size), values.view(np.uint8).data])
@@ -109,76 +107,18 @@ def load(
 ) -> Any:
     """Unless `weights_only` is False, a file may hold only tensors and plain data, and no code in it runs."""
     _require_pickle(pickle_module)
+    safe = None if weights_only is not None and not weights_only else _safe
 
-    def unpickle(data: bytes, read: Callable[[Storage], bytes]) -> Any:
-        safe = None if weights_only is not None and not weights_only else _safe
-        return Unpickler(
-            io.BytesIO(data), read, map_location, safe, **{"encoding": "utf-8"} | pickle_load_args
-        ).load()
+    def unpickler(data: IO[bytes], read: Callable[[Storage], bytes], **options: Any) -> Unpickler:
+        return Unpickler(data, read, map_location, safe, **options | pickle_load_args)
 
     with open(f, "rb") if isinstance(f, str | os.PathLike) else contextlib.nullcontext(f) as file:
-        start, name = file.tell(), getattr(file, "name", "the file")
-        opening = file.read(4)
-        file.seek(start)
         try:
-            return (_read_zip if opening == b"PK\x03\x04" else _read_older)(file, unpickle)
-        except (zipfile.BadZipFile, zlib.error, EOFError, struct.error) as error:
+            return read_torch_file(file, unpickler)
+        except Unsupported as error:
+            raise unsupported(str(error)) from None
+        except EOFError as error:
+            name = getattr(file, "name", "the file")
             raise RuntimeError(
                 f"torch.load: {name} is cut off, damaged or not from torch.save ({error})."
             ) from None
-
-
-def _read_zip(file: IO[bytes], unpickle: Callable[..., Any]) -> Any:
-    with zipfile.ZipFile(file) as archive:
-        entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
-        if "constants.pkl" in entries:
-            raise unsupported("loading TorchScript")
-
-        def read(name: str, sizes: range) -> bytes:
-            if name not in entries or entries[name].file_size not in sizes:
-                raise EOFError(f"its part {name!r} is missing or has the wrong size")
-            return archive.read(entries[name])
-
-        if "byteorder" in entries and read("byteorder", range(9)) != b"little":
-            raise unsupported("loading a file from a big-endian machine")
-        return unpickle(
-            read("data.pkl", range(_MOST_PICKLE_BYTES)),
-            lambda x: read(f"data/{x.key}", range(x.nbytes, x.nbytes + 1)),
-        )
-
-
-def _next_pickle(file: IO[bytes]) -> bytes:
-    """Its bytes, found without running it."""
-    start = file.tell()
-    try:
-        for _ in pickletools.genops(file):
-            pass
-    except (ValueError, MemoryError) as error:
-        raise EOFError(error) from None
-    size = file.tell() - start
-    file.seek(start)
-    return file.read(size)
-
-
-def _read_older(file: IO[bytes], unpickle: Callable[..., Any]) -> Any:
-    def plain() -> Any:
-        return Unpickler(io.BytesIO(_next_pickle(file)), bytes, None, {}).load()  # type: ignore[arg-type]
-
-    if _next_pickle(file) not in [
-        pickle.dumps(_MAGIC, protocol) for protocol in range(pickle.HIGHEST_PROTOCOL + 1)
-    ]:
-        raise EOFError("it starts like neither of PyTorch's formats")
-    _, _, data, keys = plain(), plain(), _next_pickle(file), plain()
-    sizes, places, place = sizes_of_storages(data), {}, file.tell()
-    for key in keys:
-        places[key], place = place + 8, place + 8 + sizes[key]
-    if file.seek(0, os.SEEK_END) < place:
-        raise EOFError(f"it has {file.tell():,} bytes of {place:,}")
-
-    def read(storage: Storage) -> bytes:
-        file.seek(places[storage.key])
-        return file.read(storage.nbytes)
-
-    loaded = unpickle(data, read)
-    file.seek(place)
-    return loaded

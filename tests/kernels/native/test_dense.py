@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.special
 
-from vbtensor.kernels import dense, linalg
+from vbtensor.kernels import adapters, dense, linalg
 from vbtensor.kernels.endings import Ending
 
 ENDINGS = [Ending(), Ending(1), Ending(2, (-0.5, 1.5)), Ending(3, (-0.2,)), *map(Ending, range(4, 8))]
@@ -21,7 +21,17 @@ def both_passes(run, *arrays, **options):
 
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"),
-    [(1, 1, 1), (13, 7, 41), (205, 389, 211), (9, 5003, 17), (1100, 3, 300), (97, 801, 1030)],
+    [
+        (1, 1, 1),
+        (3, 803, 67),
+        (7, 70, 4999),
+        (1, 7001, 9),
+        (13, 7, 41),
+        (205, 389, 211),
+        (9, 5003, 17),
+        (1100, 3, 300),
+        (97, 801, 1030),
+    ],
 )
 def test_a_product_with_either_operand_transposed(rows, depth, columns, normal, natively, assert_close):
     a, b = normal((rows, depth), (depth, columns))
@@ -78,13 +88,50 @@ def test_half_precision_is_summed_in_float32(half, natively):
 
 
 @pytest.mark.parametrize(
-    ("rows", "columns", "native"), [(64, 128, True), (7, 4096, False), (4096, 7, False), (63, 128, False)]
+    ("rows", "columns", "native"),
+    [(64, 128, True), (7, 4096, True), (7, 500, False), (4096, 7, False), (63, 128, False)],
 )
 def test_a_thin_or_small_product_stays_with_xla(rows, columns, native):
     x, weight = (jax.ShapeDtypeStruct(shape, "float32") for shape in ((rows, 128), (128, columns)))
     traced = jax.jit(linalg.linear).trace(x, weight, None)
     assert ("@vbtensor_dense" in traced.lower().as_text()) == native
     assert "custom_call" not in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
+@pytest.mark.parametrize("rows", [2, 37])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_bfloat16_weight_is_read_in_place(rows, transposed):
+    rng = np.random.default_rng(0)
+    x, weight, grad = (
+        rng.integers(-1, 2, s).astype(jnp.bfloat16) for s in ((rows, 403), (403, 261), (rows, 261))
+    )
+
+    def passes(x, weight, grad):
+        y, pull_back = jax.vjp(lambda x: linalg.linear(x, weight, None, transposed=transposed), x)
+        return y, *pull_back(grad)
+
+    held = weight.T.copy() if transposed else weight
+    program = jax.jit(passes).lower(x, held, grad).compile()
+    assert "f32[{},{}]".format(*held.shape) not in program.as_text()
+    expected = x.astype(int) @ weight.astype(int), grad.astype(int) @ weight.T.astype(int)
+    for found, wanted in zip(program(x, held, grad), expected, strict=True):
+        np.testing.assert_array_equal(found.astype(int), wanted)
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns", "rank"), [(67, 131, 203, 5), (9, 1601, 75, 1), (900, 40, 33, 17)]
+)
+def test_a_layer_with_an_adapter(rows, depth, columns, rank, normal, natively, plainly, assert_close):
+    arrays = normal(
+        (rows, depth), (depth, columns), (columns,), (depth, rank), (rank, columns), (rows, columns)
+    )
+    arrays[0][3, 2] = np.nan if rank == 1 else 1e15 if rank == 5 else 0
+    found = natively(
+        "adapted adapted_backward", partial(both_passes, adapters.adapted_linear, scale=0.5), *arrays
+    )
+    assert_close(
+        found, plainly(partial(both_passes, lambda x, w, b, down, up: x @ w + b + x @ down @ up / 2), *arrays)
+    )
 
 
 def test_a_bound_that_half_precision_rounds_still_stops_the_gradient():

@@ -43,7 +43,9 @@ def test_a_wrong_folder_is_explained(tmp_path):
         GPT.from_pretrained(folder_with(tmp_path, model_type="gpt2"))
     save_file({"wte.weight": np.ones((3, 2))}, tmp_path / "model.safetensors")
     with pytest.raises(ValueError, match="missing"):
-        GPT.from_pretrained(folder_with(tmp_path, model_type="gpt2", vocab_size=3, n_embd=2, n_head=1))
+        GPT.from_pretrained(
+            folder_with(tmp_path, model_type="gpt2", vocab_size=3, n_embd=2, n_head=1, n_layer=1)
+        )
     (tmp_path / "config.json").write_text("<html>")
     with pytest.raises(ValueError, match="is not JSON"):
         ResNet.from_pretrained(tmp_path)
@@ -52,7 +54,7 @@ def test_a_wrong_folder_is_explained(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "config"),
     [
-        (GPT, {"model_type": "gpt2", "vocab_size": 10**12, "n_embd": 2}),
+        (GPT, {"model_type": "gpt2", "vocab_size": 10**12, "n_embd": 2, "n_head": 1, "n_layer": 1}),
         (ResNet, {"architecture": "resnet10", "num_classes": 10**12}),
     ],
 )
@@ -174,3 +176,17 @@ def test_published_resnet_gives_the_logits_of_pytorch(depth):
     print(f"{name}: logits differ by {error:.1e}")
     assert error <= 1e-3
     assert 652 in np.argsort(-logits[0])[:5]  # ImageNet's "military uniform"
+
+
+@pytest.mark.parametrize("peer", [False, pytest.param(True, marks=pytest.mark.torch)])
+def test_a_gpt_saves_as_gpt2(peer, tmp_path):
+    model, tokens = GPT(11, 8, 1, 2, 8, bias=False, eps=0.01).eval(), [[1, 8, 3]]
+    model.save_pretrained(tmp_path)
+    if peer:
+        import torch
+        import transformers
+
+        found = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)(torch.tensor(tokens)).logits
+    else:
+        found = GPT.from_pretrained(tmp_path, dtype=vb.float64)(tokens)
+    np.testing.assert_allclose(found.detach().numpy(), model(tokens).numpy(), atol=1e-6)

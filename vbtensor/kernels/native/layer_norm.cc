@@ -6,7 +6,7 @@ namespace {
 // Several at once, since each waits long for its square root.
 constexpr Index kTogether = 8;
 
-Moments measured(const real *row, Index width, bool centred, double eps) {
+Moments measured(const real* row, Index width, bool centred, double eps) {
   const double first = centred ? row[0] : 0;
   Doubles gaps[2] = {}, squares[2] = {};
   Index i = 0;
@@ -23,7 +23,7 @@ Moments measured(const real *row, Index width, bool centred, double eps) {
   return Moments(first, centred ? sum : 0, square, width, eps);
 }
 
-INLINE Vector standardised(const Moments &m, Vector x) {
+INLINE Vector standardised(const Moments& m, Vector x) {
   return ((x * real(.5) - m.origin) * m.scale - m.middle) * m.inverse;
 }
 
@@ -68,7 +68,7 @@ KERNEL(layer_norm_backward) {
     real *units = scratch, *weighted = units + pitch;
     for (Index row = begin; row < end; ++row) {
       const real *x = xs + row * width, *grad = call.operand(3).data() + row * width;
-      real *d_x = call.result(0).data() + row * width;
+      real* d_x = call.result(0).data() + row * width;
       const Moments m(kept + 6 * row, 1);
       for_vectors(width, [=](Index i, Index n) INLINED {
         Vector unit = standardised(m, load(x + i, n, 2 * m.origin)), d = load(grad + i, n);

@@ -1,30 +1,86 @@
 // Matrix products of any size, with either operand transposed, and a bias and an activation after them.
+// The right operand may be bfloat16.
 #include "activation.h"
+#include "few_rows.h"
 #include "product.h"
 
 namespace {
 
+struct Matrix {
+  const void* data;
+  Index rows, columns;
+  bool is_half = false, is_turned = false;
+
+  Matrix(Array array)
+      : data(array.data()), rows(array.shape(0)), columns(array.shape(1)), is_half(array.is_half()) {}
+  Matrix turned(bool whether = true) const {
+    Matrix other = *this;
+    if (whether) std::swap(other.rows, other.columns), other.is_turned = !is_turned;
+    return other;
+  }
+  const real* reals() const { return is_half ? nullptr : static_cast<const real*>(data); }
+  const Half* halves() const { return is_half ? static_cast<const Half*>(data) : nullptr; }
+  Index down() const { return is_turned ? 1 : columns; }
+  Index along() const { return is_turned ? rows : 1; }
+};
+
 template <typename Finish>
-void multiply_all(const Call& call, real* c, const Finish& finish) {
-  const Array a = call.operand(0), b = call.operand(1);
-  const bool a_turned = call.option("transposed", 0), b_turned = call.option("transposed", 1);
-  const Index rows = a.shape(a_turned), depth = a.shape(!a_turned), columns = b.shape(!b_turned);
-  const Offsets a_rows = steps(rows, a_turned ? 1 : depth), a_columns = steps(depth, a_turned ? rows : 1),
-                b_rows = steps(depth, b_turned ? 1 : columns), c_rows = steps(rows, columns);
-  const Product product = {{a.data(), a_rows.data(), a_columns.data()},
-                           {b.data(), b_rows.data(), b_turned ? depth : 1},
-                           {c, c_rows.data()},
-                           rows,
-                           depth,
-                           columns};
-  product.run(call, finish);
+void multiply_all(const Call& call, Matrix a, Matrix b, real* c, bool adds, const Finish& finish) {
+  const Index rows = a.rows, depth = a.columns, columns = b.columns;
+  if (rows < 8 && !a.is_turned && !adds) {
+    auto stream = [&](auto few) { b.is_turned ? few.run_turned(call) : few.run(call); };
+    b.is_half ? stream(FewRows<Half>{a.reals(), b.halves(), c, rows, depth, columns})
+              : stream(FewRows<real>{a.reals(), b.reals(), c, rows, depth, columns});
+    for (Index row = 0; row < rows; ++row) finish(row, 0, columns);
+    return;
+  }
+  const Offsets a_rows = steps(rows, a.down()), a_columns = steps(depth, a.along()),
+                b_rows = steps(depth, b.down()), c_rows = steps(rows, columns);
+  const Source right = {b.reals(), b_rows.data(), b.along(), b.halves()};
+  Product{{a.reals(), a_rows.data(), a_columns.data()}, right, {c, c_rows.data()}, rows, depth, columns, adds}
+      .run(call, finish);
+}
+
+void multiply_all(const Call& call, Matrix a, Matrix b, real* c, bool adds = false) {
+  multiply_all(call, a, b, c, adds, [](Index, Index, Index) {});
+}
+
+Matrix as_told(const Call& call, int i) {
+  return Matrix(call.operand(i)).turned(call.option("transposed", i));
+}
+
+// low = x @ down * scale, and y = x @ weight + low @ up.
+void adapt(const Call& call, Matrix x, Matrix weight, Matrix down, Matrix up, real* low, real* y) {
+  Matrix narrow = x;
+  narrow.data = low, narrow.columns = down.columns;
+  multiply_all(call, x, down, low);
+  const real scale = call.option("scale");
+  for (Index i = 0; i < narrow.rows * narrow.columns; ++i) low[i] *= scale;
+  multiply_all(call, x, weight, y);
+  multiply_all(call, narrow, up, y, true);
 }
 
 }  // namespace
 
 // The option `transposed` has a flag for each operand.
-KERNEL(product) {
-  multiply_all(call, call.result(0).data(), [](Index, Index, Index) {});
+KERNEL(product) { multiply_all(call, as_told(call, 0), as_told(call, 1), call.result(0).data()); }
+
+// From (x, weight, down, up) to (y, low).
+KERNEL(adapted) {
+  adapt(call, call.operand(0), call.operand(1), call.operand(2), call.operand(3), call.result(1).data(),
+        call.result(0).data());
+}
+
+// With (low, y's gradient) after those, to the gradients of (x, down, up).
+KERNEL(adapted_backward) {
+  auto turned = [&](int i) { return Matrix(call.operand(i)).turned(); };
+  const Matrix grad = call.operand(5);
+  Matrix d_low = call.operand(4);
+  Scratch room(d_low.rows * d_low.columns);
+  d_low.data = room;
+  multiply_all(call, turned(4), grad, call.result(2).data());
+  adapt(call, grad, turned(1), turned(3), turned(2), room, call.result(0).data());
+  multiply_all(call, turned(0), d_low, call.result(1).data());
 }
 
 // From (a, b, bias, settings) to activation(a @ b + bias). Of two results, the last is without the
@@ -34,7 +90,7 @@ KERNEL(dense) {
   real *y = call.result(0).data(), *z = call.result(call.results() - 1).data();
   const real* bias = call.operand(2).data();
   const Index columns = call.operand(2).size();
-  multiply_all(call, z, [=](Index row, Index column, Index count) {
+  multiply_all(call, as_told(call, 0), as_told(call, 1), z, false, [=](Index row, Index column, Index count) {
     const Index at = row * columns + column;
     for_vectors(count, [=](Index i, Index n) INLINED {
       Vector sum = load(z + at + i, n) + load(bias + column + i, n);

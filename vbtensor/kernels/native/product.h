@@ -3,19 +3,38 @@
 
 #include "matmul.h"
 
-// Entry (k, j) is data[rows[k] + j * step].
+// Entry (k, j) is data[rows[k] + j * step]. A plain or transposed matrix may be in `halves` instead.
 struct Source {
   const real* data;
   const Index* rows;
   Index step;
+  const Half* halves = nullptr;
+
+  Source from(Index k, Index j) const {
+    return {data ? data + j * step : data, rows + k, step, halves ? halves + j * step : halves};
+  }
+
+  // Its first `depth` rows and `width` columns, into `right` by way of `room`.
+  void widen(Index depth, Index width, real* room, const Right& right) const {
+    const bool turned = step != 1;
+    const Index lines = turned ? width : depth, length = turned ? depth : width;
+    for (Index i = 0; i < lines; ++i) {
+      const Half* line = halves + (turned ? rows[0] + i * step : rows[i]);
+      for_vectors(length,
+                  [&](Index j, Index n) INLINED { store(room + i * length + j, load(line + j, n), n); });
+    }
+    right.fill(room, steps(depth, turned ? 1 : width).data(), turned ? depth : 1, depth);
+  }
 };
 
-// c = a @ b. Each task packs the part of b that it needs, so no task waits for another.
+// c = a @ b, or with `adds` c += a @ b. Each task packs the part of b that it needs, so no task waits for
+// another.
 struct Product {
   Left a;
   Source b;
   Target c;
   Index rows, depth, columns;
+  bool adds = false;
 
   void run(const Call& call) const {
     run(call, [](Index, Index, Index) {});
@@ -34,10 +53,13 @@ struct Product {
                   share = task / across / down;
       const Index first = share * share_depth, count = min(width, columns - column);
       const Target to = share ? Target{others + (share - 1) * size, other_rows.data()} : c;
-      const Product part = {
-          {a.data, a.rows + row, a.columns + first}, {b.data + column * b.step, b.rows + first, b.step},
-          {to.data + column, to.rows + row},         min(height, rows - row),
-          min(share_depth, depth - first),           count};
+      const Product part = {{a.data, a.rows + row, a.columns + first},
+                            b.from(first, column),
+                            {to.data + column, to.rows + row},
+                            min(height, rows - row),
+                            min(share_depth, depth - first),
+                            count,
+                            adds && !share};
       part.run_here([&](Index i) {
         if (shares == 1) finish(row + i, column, count);
       });
@@ -89,10 +111,14 @@ struct Product {
     const bool turned = rows > 1 && a.rows[1] == a.rows[0] + 1;
     const Offsets in_strip = steps(kStrip, 1), along = steps(turned ? step : 0, kStrip);
     Right right(step, columns);
-    Scratch strips(turned ? kTurned * step : 0);
+    Scratch strips(turned ? kTurned * step : 0), widened(b.halves ? step * columns : 0);
     for (Index k = 0; k == 0 || k < depth; k += step) {
       const Index count = min(step, depth - k);
-      right.fill(b.data, b.rows + k, b.step, count);
+      if (b.halves) {
+        b.from(k, 0).widen(count, columns, widened, right);
+      } else {
+        right.fill(b.data, b.rows + k, b.step, count);
+      }
       for (Index i = 0; i < rows; i += kStrip) {
         const Index height = min(kStrip, rows - i);
         Left left = {a.data, a.rows + i, a.columns + k};
@@ -100,7 +126,7 @@ struct Product {
           if (i % kTurned == 0) copy_strips(left, min(kTurned, rows - i), count, strips);
           left = {strips + i % kTurned * count, in_strip.data(), along.data()};
         }
-        multiply(left, right, {c.data, c.rows + i}, height, count, k > 0);
+        multiply(left, right, {c.data, c.rows + i}, height, count, adds || k > 0);
         for (Index row = i; row < i + height && k + count == depth; ++row) finish(row);
       }
     }

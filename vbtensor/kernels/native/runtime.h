@@ -38,6 +38,7 @@ struct Array {
   T* data() const {
     return static_cast<T*>(buffer->data);
   }
+  bool is_half() const { return buffer->dtype == XLA_FFI_DataType_BF16; }
   Index shape(int axis) const { return buffer->dims[axis]; }
   Index size() const {
     Index size = 1;

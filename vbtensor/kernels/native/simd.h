@@ -48,6 +48,21 @@ INLINE Vector load(const real* from, Index count = kLanes, real rest = 0) {
   return part;
 }
 
+using Half = std::uint16_t;  // a bfloat16, which is the upper half of a float
+
+INLINE Vector load(const Half* from, Index count = kLanes) {
+  typedef Half Halves __attribute__((vector_size(kLanes * sizeof(Half))));
+  typedef std::uint32_t Words __attribute__((vector_size(kLanes * sizeof(float))));
+  typedef float Floats __attribute__((vector_size(kLanes * sizeof(float))));
+  Halves halves = {};
+  if (count >= kLanes) {
+    std::memcpy(&halves, from, sizeof halves);
+  } else {
+    for (Index i = 0; i < count; ++i) halves[i] = from[i];
+  }
+  return __builtin_convertvector((Floats)(__builtin_convertvector(halves, Words) << 16), Vector);
+}
+
 INLINE void store(real* to, Vector v, Index count = kLanes) {
   if (count >= kLanes) {
     std::memcpy(to, &v, sizeof v);

@@ -11,6 +11,8 @@ from jax import Array, ShapeDtypeStruct
 from .. import native
 from .rule import Operands, UpdateRule
 
+_MOST_IN_A_CALL = 32  # parameters. XLA's compile time grows faster than the arrays that a call overwrites
+
 
 def adamw(
     param: Array,
@@ -83,15 +85,25 @@ class AdamRule(UpdateRule):
 
     @staticmethod
     def _native(operands: Operands, off: Array | None) -> list[Array]:
-        places, at = [], len(operands.packs)  # the rows of `Place` in adamw.cc
-        for i, (_, _, *moments) in operands.given.items():
-            places.append((i, at, at + 1, 0) if moments else (i, at, 0, operands.starts[i]))
-            at += 1 + len(moments)
-        lr, state, gradients = operands.lr, operands.written(), (x[1] for x in operands.given.values())
-        table = jnp.asarray(np.array(places, np.int32).reshape(-1, 4))
-        read = lr, operands.coefficients, operands.by_step, lr if off is None else off, table, *gradients
         if off is None:
-            flags = ShapeDtypeStruct((len(places) + 1,), lr.dtype)
+            read, state = _arguments(operands, list(operands.given), operands.packs, operands.lr)
+            flags = ShapeDtypeStruct((len(operands.given) + 1,), operands.lr.dtype)
             return [native.call("adamw", "adamw_trial", flags, *read, *state) != 0]
-        overwrite = {len(read) + k: k for k in range(len(state))}
-        return list(native.call("adamw", "adamw", state, *read, *state, overwrite=overwrite))
+        packs, others, active = list(operands.packs), list[Array](), list(operands.given)
+        for first in range(0, len(active), _MOST_IN_A_CALL):
+            read, state = _arguments(operands, active[first : first + _MOST_IN_A_CALL], packs, off)
+            overwrite = {len(read) + k: k for k in range(len(state))}
+            new = native.call("adamw", "adamw", state, *read, *state, overwrite=overwrite)
+            packs, others = new[: len(packs)], [*others, *new[len(packs) :]]
+        return [*packs, *others]
+
+
+def _arguments(operands: Operands, chosen: list[int], packs: Any, off: Array) -> tuple[Any, list[Array]]:
+    """What adamw.cc reads for these parameters, and what it writes."""
+    places, state = [], list(packs)  # the rows of its `Place`
+    for i in chosen:
+        (weight, _, *moments), at = operands.given[i], len(state)
+        places.append((i, at, at + 1, 0) if moments else (i, at, 0, operands.starts[i]))
+        state += [weight, *moments]
+    table, gradients = np.array(places, np.int32).reshape(-1, 4), (operands.given[i][1] for i in chosen)
+    return (operands.lr, operands.coefficients, operands.by_step, off, jnp.asarray(table), *gradients), state

@@ -202,5 +202,7 @@ _IN_CPP = Form("cpu", _native_step, _shapes_fit, "adamw", takes_empty=True)
 _TRIAL_IN_CPP = _IN_CPP._replace(run=partial(_native_step, None), when=partial(_shapes_fit, None))
 _tuned_step = Tuned("optimizer_step", _step, _IN_CPP, multiple_results=True)
 _tuned_trial = Tuned("trial_step", _trial, _TRIAL_IN_CPP, multiple_results=True)
+_tuned_step.outline = lambda off, *arrays, group: Operands(group, *arrays).written()
+_tuned_trial.outline = lambda *arrays, group: [jnp.zeros(len(group.active) + 1, bool)]
 _tuned_step.constant()
 _tuned_trial.constant()
