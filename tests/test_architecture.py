@@ -16,7 +16,7 @@ ORDER = [
     "runtime", "core", "kernels", "ops", "tensors", "compiler", "pytree", "summary", "hooked", "module",
     "sparse", "adjacency", "fft", "linalg", "distributions", "extend",
 ]  # fmt: skip
-EDGES = ["compute", "scibasic"]
+EDGES = ["compute", "scibasic", "export"]
 ON_TOP = ["layers", "training"]
 DIALECT = "torch"  # an edge that may use all the rest
 

@@ -46,6 +46,7 @@ from .core.dtypes import (
 )
 from .core.names import publish as _publish
 from .kernels.native import use_native_kernels as use_native_kernels
+from .export import export_onnx as export_onnx
 from .module import KeyReport as KeyReport, Module as Module, combine as combine
 from .ops.activations import (
     celu as celu,

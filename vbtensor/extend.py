@@ -4,7 +4,7 @@ from .compiler.dry_run import dry_run
 from .compiler.finite import Diverged, buffers_if_deferred, update_if_finite
 from .core import nests
 from .core.commit import Uninterrupted
-from .core.context import x64
+from .core.context import is_exporting, x64
 from .core.deferred import counts as stretch_counts, set_counts as set_stretch_counts
 from .core.dispatch import apply
 from .core.dtypes import FLOATS, INEXACT, INTEGERS, DType, host_array
@@ -51,7 +51,7 @@ __all__ = [
     "apply", "Range",
     "as_array", "as_float", "as_int", "as_shape", "cast", "checked_indices", "host_array",
     "as_sizes", "one_of", "refuse", "takes_complex", "PADDING_MODES", "require_broadcast", "working_in",
-    "DType", "FLOATS", "INEXACT", "INTEGERS", "x64", "wrap", "unwrap", "nests",
+    "DType", "FLOATS", "INEXACT", "INTEGERS", "x64", "is_exporting", "wrap", "unwrap", "nests",
     # Ops that only layers need
     "adapted_linear", "attention_weights", "checked_linear", "checked_rotary", "recur", "sample",
     # Optimizers

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 import vbtensor as vb
-from vbtensor.extend import checked_rotary
+from vbtensor.extend import checked_rotary, is_exporting
 
 from ..attention import KVCache
 from ..basic import Linear
@@ -138,7 +138,7 @@ class Llama(CausalLM, Published):
         """The last hidden states, (batch, length, hidden_size). `tokens` continue what a `cache` holds."""
         positions, x = vb.asarray(self._positions(tokens, cache)), self.token_embedding(tokens)
         mask, keys = None, len(positions) if cache is None else cache[0].capacity
-        is_windowed = self.window is not None and self.window < keys
+        is_windowed = self.window is not None and (self.window < keys or is_exporting())
         if cache is not None or is_windowed:
             behind = positions[:, None] - np.arange(keys, dtype=np.int32)
             mask = (behind >= 0) & (behind < self.window) if is_windowed else behind >= 0

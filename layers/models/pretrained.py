@@ -58,12 +58,14 @@ def load_tokenizer(source: Source, revision: str | None = None) -> Any:
 def copy_pretrained_files(source: Source, folder: Source, revision: str | None = None) -> None:
     """Copy whichever of a model's tokenizer, chat template and preprocessing settings are to be had.
 
-    With what `save_pretrained` writes, `folder` then needs no network.
+    They replace any that `folder` has. With what `save_pretrained` writes, it then needs no network.
     """
+    pretrained_file(source, "config.json", revision)  # raises if there is no such model
     for name in _COMPANIONS:
         try:
             content = pretrained_file(source, name, revision).read_bytes()
         except (FileNotFoundError, ConnectionError):
+            Path(folder, name).unlink(missing_ok=True)  # another model's would be taken for this one's
             continue
         with replacing(Path(folder, name)) as draft:
             draft.write_bytes(content)

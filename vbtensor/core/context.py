@@ -40,6 +40,8 @@ class Context(threading.local):
     tally: Tally | None = None  # hears of each built-in loss and metric, for `fit` and `evaluate`
     capture: Capture | None = None  # the function being traced by `vb.jit`, `scan` or `checkpoint`
     guards: Guards | None = None  # what the function being traced by `vb.jit` has read
+    exporter: Callable[..., Any] | None = None  # takes each pure op in place of its kernel, and unfused
+    plain_forms = False  # whether kernels are traced as their plain formulas
     profile: profile | None = None  # it times each launch
     module = ""  # under a profile, the classes of the modules that are running, as in "Net/Linear"
     modules: Sequence[str] = ()  # the same for each op of the stretch that is running
@@ -142,6 +144,11 @@ def op_by_op() -> Mode:
 def in_jax_transform() -> bool:
     """Whether the innermost trace is one of the user's own, such as `jax.grad` or `jax.vmap`."""
     return trace_state() != (EAGER if context.capture is None else context.capture.trace)
+
+
+def is_exporting() -> bool:
+    """Whether the ops are being traced for a file, in which a short cut for some sizes would be frozen."""
+    return context.exporter is not None
 
 
 def matmul_precision() -> str | None:

@@ -80,7 +80,7 @@ def call(op: Op, operands: Sequence[Any]) -> Any:
 
     node: Node | None
     holders = None
-    patient = op.pure and not (hidden or wrap_result or Op.router or context.anomaly)
+    patient = op.pure and not (hidden or wrap_result or Op.router or context.anomaly or context.exporter)
     if (
         capture is None
         and patient

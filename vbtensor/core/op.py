@@ -70,6 +70,8 @@ class Op:
         with x64(wide):
             if context.profile is not None and trace_state() == EAGER:
                 return context.profile._op(self, arrays, lambda: self.run(arrays, wide, needs))  # type: ignore[no-any-return]
+            if context.exporter is not None and self.pure and trace_state() != EAGER:
+                return context.exporter(self, arrays, wide), None
             # Outside the `try`, so that errors in a user's kernel keep their traceback.
             if (router := Op.router) is not None and (result := router.forward(self, arrays)) is not None:
                 return result, None

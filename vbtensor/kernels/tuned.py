@@ -10,6 +10,7 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from ..core.context import context
 from . import native
 from .precision import at_least_float32
 
@@ -60,7 +61,7 @@ class Tuned:
     def __call__(self, *operands: Any, **options: Any) -> Any:
         """Operands are arrays or pytrees of them, and options are hashable."""
         arrays, tree = jax.tree.flatten(operands)
-        if _partitioned(arrays):
+        if context.plain_forms or _partitioned(arrays):
             return self.plain(*operands, **options)
         if self._primitive in ad.primitive_jvps:
             return self._primitive.bind(*arrays, tree=tree, **options)
@@ -164,24 +165,24 @@ class Tuned:
             )
             return [found.get(i) if ad.is_undefined_primal(x) else None for i, x in enumerate(arrays)]
 
-        def lower(platform: str | None, context: Any, *values: Any, **options: Any) -> Any:
+        def lower(platform: str | None, lowered: Any, *values: Any, **options: Any) -> Any:
             # A CPU's forms loop over the batch, which would make every device gather all of a sharded one.
-            shared = platform == "cpu" and getattr(context.module_context.axis_context, "num_devices", 1) > 1
+            shared = platform == "cpu" and getattr(lowered.module_context.axis_context, "num_devices", 1) > 1
             # An exported program must run where no other library is loaded.
-            exported = context.module_context.lowering_parameters.for_export
+            exported = lowered.module_context.lowering_parameters.for_export
 
             def chosen(*operands: Any, **options: Any) -> Any:
                 form = None
                 if platform and not shared:
-                    form = self._choose(platform, operands, options, context.avals_out, exported)
+                    form = self._choose(platform, operands, options, lowered.avals_out, exported)
                 if form and form.widens:
-                    return _in_float32(form, operands, options, context.avals_out)
+                    return _in_float32(form, operands, options, lowered.avals_out)
                 return (form.run if form else self._fall_back if platform else self.plain)(
                     *operands, **options
                 )
 
             lowering = mlir.lower_fun(partial(on_arrays, chosen), primitive.multiple_results)
-            return lowering(context, *values, **options)
+            return lowering(lowered, *values, **options)
 
         primitive.def_impl(evaluate)
         primitive.def_abstract_eval(describe)

@@ -26,7 +26,7 @@ def _each(function: Callable[[Any], Any], kind: type, nest: Any) -> Any:
     )
 
 
-def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def called_natively(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     args, kwargs = _each(operand, Variable, (args, kwargs))
     return _each(lambda y: y._native(), State, function(*args, **kwargs))
 
@@ -35,7 +35,7 @@ class _Score(NamedTuple):
     function: Callable[..., Any]
 
     def __call__(self, *args: Any) -> Any:
-        return _call(self.function, args, {})
+        return called_natively(self.function, args, {})
 
 
 class Served(vb.Module):
@@ -68,7 +68,7 @@ class Served(vb.Module):
         )
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return _call(self._stands_for(), args, kwargs)
+        return called_natively(self._stands_for(), args, kwargs)
 
     def train(self, mode: bool = True) -> Self:
         self._stands_for().train(mode)
