@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-peers test-sanitized lint bench
+.PHONY: demo test test-peers test-sanitized lint bench gpu-check
 
 # ARGS goes to the program: make demo ARGS="--download --epochs 5"
 demo: $(VENV)/.installed
@@ -26,6 +26,11 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/python -m ruff check .
 	$(BIN)/python -m ruff format --check .
 	$(BIN)/python -m mypy --strict vbtensor layers training
+
+# Tests and times the default accelerator, and writes out/gpu-check.md. It installs nothing, so as to need no
+# network: first run pip install ".[cuda,test]", in $(VENV) if there is one.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_check $(ARGS)
 
 # Rewrites the figures of docs/performance.md.
 bench: $(VENV)/.installed-bench

@@ -35,6 +35,11 @@ def read_safetensors(
         return {key: file.get_tensor(key) for key in keys or list(file.keys())}
 
 
+def read_part(path: str | os.PathLike[str], key: str, part: tuple[slice, ...]) -> Any:
+    with _opened(path) as file:
+        return file.get_slice(key)[part]
+
+
 def read_weights(path: str | os.PathLike[str]) -> Any:
     """The arrays of a safetensors file or, by its ending, of a state dict from `torch.save`."""
     if Path(path).suffix.lower() not in (".pt", ".pth", ".bin", ".ckpt", ".tar"):

@@ -14,7 +14,7 @@ from vbtensor import extend
 ROOT = Path(__file__).parents[1]
 ORDER = [
     "runtime", "core", "kernels", "ops", "tensors", "compiler", "pytree", "summary", "hooked", "module",
-    "sparse", "adjacency", "fft", "linalg", "distributions", "extend",
+    "sparse", "adjacency", "fft", "linalg", "distributions", "sharding", "extend",
 ]  # fmt: skip
 EDGES = ["compute", "scibasic", "export"]
 ON_TOP = ["layers", "training"]

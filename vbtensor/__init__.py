@@ -45,8 +45,8 @@ from .core.dtypes import (
     uint64 as uint64,
 )
 from .core.names import publish as _publish
-from .kernels.native import use_native_kernels as use_native_kernels
 from .export import export_onnx as export_onnx
+from .kernels.native import use_native_kernels as use_native_kernels
 from .module import KeyReport as KeyReport, Module as Module, combine as combine
 from .ops.activations import (
     celu as celu,
@@ -362,6 +362,7 @@ from .ops.stencil import (
 )
 from .runtime.allocator import keep_freed_memory as keep_freed_memory
 from .runtime.cache import enable_compilation_cache as enable_compilation_cache
+from .sharding import shard as shard
 from .sparse import SparseCsr as SparseCsr
 from .tensors import Parameter as Parameter, Tensor as Tensor
 

@@ -34,13 +34,17 @@ from .ops.attention import attention_weights, checked_rotary
 from .ops.autograd import write_from_gradients
 from .ops.conv import PADDING_MODES
 from .ops.linalg import adapted_linear, checked_linear
-from .ops.parameter_state import ParameterState
+from .ops.parameter_state import ParameterState, is_split, placed, values_of
 from .ops.random import random_state_kept, sample
 from .ops.recurrent import recur
 from .ops.rule_state import RuleState
 from .ops.windows import as_sizes
 from .runtime.files import cache_folder, prepare_target, replacing
 from .runtime.torch_files import read_torch_file
+from .sharding import Rules, default_layout, layouts
+
+layout_of = Variable._layout
+"""A tensor's `NamedSharding`, if it lies on a mesh."""
 
 unwrap = Variable._read
 """A tensor's array. Unlike `Tensor.array`, it does not `wait_for_checks`."""
@@ -61,6 +65,8 @@ __all__ = [
     "random_state_kept", "stretch_counts", "set_stretch_counts",
     # State
     "Stateful", "Uninterrupted", "as_native",
+    # Meshes
+    "Rules", "layouts", "default_layout", "layout_of", "is_split", "placed", "values_of",
     # Packages and files
     "publish", "pytorch_keywords", "cache_folder", "prepare_target", "replacing", "read_torch_file",
 ]

@@ -325,11 +325,7 @@ class Module(Stateful):
                     f"{name} is {value.dtype} here, which cannot hold the {spoiled} that was given"
                 )
             first, earlier = values.setdefault(id(own[name]), (name, value))
-            if (
-                first != name
-                and context.capture is None
-                and earlier.numpy().tobytes() != value.numpy().tobytes()
-            ):
+            if first != name and context.capture is None and _differ(earlier, value):
                 problems.append(f"{first} and {name} are one tensor but were given different values")
         if problems:
             raise ValueError(f"{type(self).__name__}.load_state_dict changed nothing: {'; '.join(problems)}.")
@@ -350,6 +346,10 @@ class Module(Stateful):
     def _stands_for(self) -> Module:
         """The module that this stands in for."""
         return self
+
+    def _held_order(self, name: str) -> tuple[int, ...] | None:
+        """For the tensor of this name, which of the axes that its user sees is each of those that it holds."""
+        return None
 
     def _native_score(self, function: Any) -> Any:
         """A loss that was written for `_stands_for()`, as one on the library's tensors."""
@@ -437,6 +437,12 @@ def _spoiled_by_cast(given: Any, cast: Tensor) -> Any:
     before, after = np.asarray(given.detach() if isinstance(given, Tensor) else given), cast.numpy()
     wrong = np.isfinite(before) & np.isinf(after) if cast.dtype in INEXACT else before != after
     return before[wrong].flat[0] if wrong.any() else None
+
+
+def _differ(a: Tensor, b: Tensor) -> bool:
+    if a._layout() or b._layout():
+        return bool(((a != b) & ((a == a) | (b == b))).any())
+    return a.numpy().tobytes() != b.numpy().tobytes()
 
 
 def _holds_state(value: Any) -> bool:

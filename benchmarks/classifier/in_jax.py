@@ -9,15 +9,16 @@ from jax import lax
 
 from benchmarks.case import Step, jax_step
 from benchmarks.classifier.network import LEARNING_RATE, WEIGHT_DECAY, Network
+from benchmarks.models.precision import cross_entropy, lowered
 
 
-def plain(network: Network) -> Step:
+def plain(network: Network, half: bool = False) -> Step:
     optimizer = optax.adamw(LEARNING_RATE, weight_decay=WEIGHT_DECAY)
 
     @partial(jax.jit, donate_argnums=0)
     def step(state, x, labels):
         params, moments = state
-        loss, grads = jax.value_and_grad(_loss)(params, x, labels)
+        loss, grads = jax.value_and_grad(_loss)(params, x, labels, half)
         updates, moments = optimizer.update(grads, moments, params)
         return (optax.apply_updates(params, updates), moments), loss
 
@@ -32,8 +33,8 @@ def plain64(network: Network) -> Step:
     return Step(jax.enable_x64(True)(step.call), jax.enable_x64(True)(step.peak_bytes))
 
 
-def _loss(params, x, labels):
-    convs, dense = params
+def _loss(params, x, labels, half):
+    (convs, dense), x = lowered(half, params, x)
     for filters, bias in convs:
         x = lax.conv_general_dilated(x, filters, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
         x = lax.reduce_window(jax.nn.relu(x + bias), -jnp.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
@@ -41,4 +42,4 @@ def _loss(params, x, labels):
     for weight, bias in dense[:-1]:
         x = jax.nn.relu(x @ weight + bias)
     weight, bias = dense[-1]
-    return optax.softmax_cross_entropy_with_integer_labels(x @ weight + bias, labels).mean()
+    return cross_entropy(x @ weight + bias, labels)

@@ -7,9 +7,12 @@ import jax.numpy as jnp
 import optax
 
 from benchmarks.case import jax_step
+from benchmarks.models.precision import attention, cross_entropy, lowered
 
 
-def _loss(params, heads, windows):
+def _loss(params, heads, windows, half):
+    (params,) = lowered(half, params)
+
     def norm(x, name):
         return jax.nn.standardize(x, epsilon=1e-5) * params[f"{name}.weight"]
 
@@ -20,16 +23,14 @@ def _loss(params, heads, windows):
     x = table[windows[:, :-1]] + params["position_embedding.weight"]
     for block in (f"blocks.{i}" for i in range(sum("expand" in name for name in params))):
         parts = jnp.split(dense(norm(x, f"{block}.attention_norm"), f"{block}.attention.in_proj"), 3, -1)
-        mixed = jax.nn.dot_product_attention(
-            *(p.reshape(*x.shape[:2], heads, -1) for p in parts), is_causal=True
-        )
+        mixed = attention(*(p.reshape(*x.shape[:2], heads, -1) for p in parts))
         x += dense(mixed.reshape(x.shape), f"{block}.attention.out_proj")
         hidden = jax.nn.gelu(dense(norm(x, f"{block}.mlp_norm"), f"{block}.expand"), approximate=False)
         x += dense(hidden, f"{block}.project")
-    return optax.softmax_cross_entropy_with_integer_labels(norm(x, "norm") @ table.T, windows[:, 1:]).mean()
+    return cross_entropy(norm(x, "norm") @ table.T, windows[:, 1:])
 
 
-def training_step(weights, heads, windows, settings):
+def training_step(weights, heads, windows, settings, half=False):
     decayed = {name: w.ndim == 2 for name, w in weights.items()}
     adamw = optax.adamw(
         settings["lr"], *settings["betas"], weight_decay=settings["weight_decay"], mask=decayed
@@ -39,7 +40,7 @@ def training_step(weights, heads, windows, settings):
     @partial(jax.jit, donate_argnums=0)
     def step(state, windows):
         params, moments = state
-        loss, grads = jax.value_and_grad(_loss)(params, heads, windows)
+        loss, grads = jax.value_and_grad(_loss)(params, heads, windows, half)
         updates, moments = optimizer.update(grads, moments, params)
         return (optax.apply_updates(params, updates), moments), loss
 

@@ -8,19 +8,22 @@ import optax
 from jax import lax
 
 from benchmarks.case import jax_step
+from benchmarks.models.precision import cross_entropy, lowered
 
 
-def _loss(params, running, images, labels):
-    running = dict(running)
+def _loss(params, running, images, labels, half):
+    running, (params, images) = dict(running), lowered(half, params, images)
 
     def conv_norm(x, conv, norm, stride=1):
         filters = params[f"{conv}.weight"]
         padding = [(len(filters) // 2,) * 2] * 2
         x = lax.conv_general_dilated(x, filters, (stride,) * 2, padding, None, None, ("NHWC", "HWIO", "NHWC"))
+        dtype, x = x.dtype, x.astype(jnp.float32)
         mean, variance, count = x.mean((0, 1, 2)), x.var((0, 1, 2)), x.size / x.shape[3]
         for name, value in {"mean": mean, "var": variance * count / (count - 1)}.items():
             running[f"{norm}.running_{name}"] = 0.9 * running[f"{norm}.running_{name}"] + 0.1 * value
-        return (x - mean) * (lax.rsqrt(variance + 1e-5) * params[f"{norm}.weight"]) + params[f"{norm}.bias"]
+        y = (x - mean) * (lax.rsqrt(variance + 1e-5) * params[f"{norm}.weight"]) + params[f"{norm}.bias"]
+        return y.astype(dtype)
 
     if len(params["conv1.weight"]) == 3:
         x = jax.nn.relu(conv_norm(images, "conv1", "bn1"))
@@ -36,17 +39,19 @@ def _loss(params, running, images, labels):
             x = conv_norm(x, f"{block}.downsample.0", f"{block}.downsample.1", 2)
         x = jax.nn.relu(conv_norm(y, f"{block}.conv2", f"{block}.bn2") + x)
     logits = x.mean((1, 2)) @ params["fc.weight"] + params["fc.bias"]
-    return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean(), running
+    return cross_entropy(logits, labels), running
 
 
-def training_step(weights, images, labels, lr, momentum):
+def training_step(weights, images, labels, lr, momentum, half=False):
     """An SGD step from vbtensor's `weights`."""
     optimizer = optax.sgd(lr, momentum)
 
     @partial(jax.jit, donate_argnums=0)
     def step(state, images, labels):
         params, running, moments = state
-        (loss, running), grads = jax.value_and_grad(_loss, has_aux=True)(params, running, images, labels)
+        (loss, running), grads = jax.value_and_grad(_loss, has_aux=True)(
+            params, running, images, labels, half
+        )
         updates, moments = optimizer.update(grads, moments, params)
         return (optax.apply_updates(params, updates), running, moments), loss
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 import vbtensor as vb
-from vbtensor.extend import as_array, as_int
+from vbtensor.extend import Rules, as_array, as_int
 
 from ..basic import Dropout, Linear
 from ..embedding import Embedding
@@ -157,7 +157,14 @@ class Bert(Published):
 
     @classmethod
     def from_pretrained(
-        cls, source: Source, dtype: Any = None, revision: str | None = None, num_classes: int | None = None
+        cls,
+        source: Source,
+        dtype: Any = None,
+        revision: str | None = None,
+        num_classes: int | None = None,
+        *,
+        mesh: Any = None,
+        rules: Rules = None,
     ) -> Self:
         """A model in evaluation mode, from a Hugging Face name or a folder. By default it is float32.
 
@@ -169,7 +176,15 @@ class Bert(Published):
         if num_classes is not None:
             config = without_labels(config)
             return cls._loaded(
-                source, revision, config, dtype, ["classifier"], ["pooler"], num_classes=num_classes
+                source,
+                revision,
+                config,
+                dtype,
+                mesh,
+                rules,
+                ["classifier"],
+                ["pooler"],
+                num_classes=num_classes,
             )
         kind = " ".join(map(str, config.get("architectures") or ()))
         if any(task in kind for task in ("TokenClassification", "QuestionAnswering", "MultipleChoice")):
@@ -177,4 +192,4 @@ class Bert(Published):
                 f"Bert.from_pretrained: the head of a {kind} is not supported. Pass num_classes=."
             )
         classes = classes_in(config) if "SequenceClassification" in kind else None
-        return cls._loaded(source, revision, config, dtype, num_classes=classes)
+        return cls._loaded(source, revision, config, dtype, mesh, rules, num_classes=classes)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 import vbtensor as vb
-from vbtensor.extend import apply, as_int
+from vbtensor.extend import Rules, apply, as_int
 
 from .. import init
 from ..activations import GELU
@@ -67,6 +67,7 @@ class GPT(CausalLM, Published):
     """
 
     _FAMILIES = {"gpt2": Family(_SETTINGS, _FIXED, _NAMES, "transformer.")}  # noqa: RUF012
+    _SPLIT = ("in_proj", "expand"), ("out_proj", "project")
     _UNUSED = r"\.attn\.(masked_)?bias$|^lm_head\."
     config = {"model_type": "gpt2"}  # noqa: RUF012  # its layers hold the settings
 
@@ -146,7 +147,14 @@ class GPT(CausalLM, Published):
 
     @classmethod
     def from_pretrained(
-        cls, source: Source, dropout: float = 0.0, dtype: Any = None, revision: str | None = None
+        cls,
+        source: Source,
+        dropout: float = 0.0,
+        dtype: Any = None,
+        revision: str | None = None,
+        *,
+        mesh: Any = None,
+        rules: Rules = None,
     ) -> Self:
         """A GPT-2 in evaluation mode, from a Hugging Face name or a folder. By default it is float32."""
         config = _SETTINGS | cls._read_config(source, revision)
@@ -157,7 +165,9 @@ class GPT(CausalLM, Published):
                     f"{config[key]!r:.60}. It must be a positive {type(default).__name__}."
                 )
         approximate = config.get("activation_function") != "gelu"
-        return cls._loaded(source, revision, config, dtype, dropout=dropout, approximate=approximate)
+        return cls._loaded(
+            source, revision, config, dtype, mesh, rules, dropout=dropout, approximate=approximate
+        )
 
 
 def _rows(table: Any, rows: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 import vbtensor as vb
-from vbtensor.extend import checked_rotary, is_exporting
+from vbtensor.extend import Rules, checked_rotary, is_exporting
 
 from ..attention import KVCache
 from ..basic import Linear
@@ -119,6 +119,7 @@ class Llama(CausalLM, Published):
     """
 
     _FAMILIES = {name: Family(settings, _FIXED, _NAMES, "model.") for name, settings in _SETTINGS.items()}  # noqa: RUF012
+    _SPLIT = ("q_proj", "k_proj", "v_proj", "gate_proj", "up_proj"), ("o_proj", "down_proj")
     _UNUSED = r"^lm_head\.weight$|rotary_emb\.inv_freq$"
 
     def __init__(self, model_type: str = "llama", **settings: Any) -> None:
@@ -161,9 +162,20 @@ class Llama(CausalLM, Published):
         )
 
     @classmethod
-    def from_pretrained(cls, source: Source, dtype: Any = None, revision: str | None = None) -> Self:
-        """A model in evaluation mode, from a Hugging Face name or a folder. By default it is float32."""
+    def from_pretrained(
+        cls,
+        source: Source,
+        dtype: Any = None,
+        revision: str | None = None,
+        *,
+        mesh: Any = None,
+        rules: Rules = None,
+    ) -> Self:
+        """A model in evaluation mode, from a Hugging Face name or a folder. By default it is float32.
+
+        With `mesh` and `rules`, as in `vb.shard`, each device is given only its own parts.
+        """
         config = cls._read_config(source, revision)
         if set(config.get("layer_types") or ()) - {"full_attention"}:
             raise ValueError(f"Llama.from_pretrained: the layer_types of {str(source)!r} are not supported.")
-        return cls._loaded(source, revision, config, dtype)
+        return cls._loaded(source, revision, config, dtype, mesh, rules)

@@ -10,16 +10,17 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, PartitionSpec
 
 import vbtensor as vb
-from vbtensor.extend import FLOATS
+from vbtensor.extend import FLOATS, Rules, layouts, x64
 
 from .. import init
 from ..basic import Linear
 from ..conv import Conv2D
 from ..embedding import Embedding
 from ..lora import adapted
-from ..weight_files import read_safetensors, safetensors_shapes, write_with_settings
+from ..weight_files import read_part, safetensors_shapes, write_with_settings
 from .pretrained import Source, read_config, unsupported, weight_files
 
 Config = dict[str, Any]
@@ -40,8 +41,17 @@ class Published(vb.Module):
 
     _FAMILIES: ClassVar[Mapping[str, Family]]
     _UNUSED: ClassVar[str]  # a pattern for what a file may hold besides
+    # The layers of a block that make a wide result, and those that take it in.
+    _SPLIT: ClassVar[Any] = ("q_proj", "k_proj", "v_proj", "expand"), ("o_proj", "project")
 
     config: Config
+
+    def sharding_rules(self, mesh: Mesh) -> dict[str, PartitionSpec]:
+        """For `vb.shard`: heads and MLPs over the mesh's last axis, and their weights also over its first."""
+        *others, last = mesh.axis_names
+        specs = (first := others[0] if others else None, last), (last, first)
+        pairs = zip(self._SPLIT, specs, strict=True)
+        return {f"blocks.*.{name}.weight": PartitionSpec(*spec) for names, spec in pairs for name in names}
 
     def _configure(self, model_type: str, settings: Config) -> None:
         name = type(self).__name__
@@ -103,11 +113,13 @@ class Published(vb.Module):
         revision: str | None,
         config: Config,
         dtype: Any,
+        mesh: Any,
+        rules: Rules,
         new: Collection[str] = (),
         optional: Collection[str] = (),
         **options: Any,
     ) -> Self:
-        """Weights are read one at a time, into a model that has had none.
+        """Weights are read one at a time, into a model that has had none. On a mesh, each part by itself.
 
         The layers named in `new` start untrained, and those in `optional` do if the files lack them.
         """
@@ -142,19 +154,33 @@ class Published(vb.Module):
                 f"{who}: {str(source)!r} has weights that this model has no place for: {left[:3]}."
             )
 
-        def read(name: str) -> jax.Array:
+        def part_of(name: str, part: tuple[slice, ...]) -> Any:
+            part = tuple(slice(*each.indices(n)[:2]) for each, n in zip(part, types[name].shape, strict=True))
             if name not in wanted:
-                return vb.zeros(types[name].shape, dtype=dtype).array
-            path, key, _ = wanted[name]
-            given = read_safetensors(path, [key])[key]
-            given = given.transpose(np.argsort(axes[name])) if name in axes else given
+                return np.zeros([each.stop - each.start for each in part], dtype)
+            (path, key, _), order = wanted[name], axes.get(name, range(len(part)))
+            given = read_part(path, key, tuple(part[i] for i in order)).transpose(np.argsort(order))
             with np.errstate(over="ignore"):
                 values = given.astype(dtype, "C", copy=False)
             if dtype == vb.float16 and np.isinf(values).any():
                 raise ValueError(
                     f"{who}: {key} has values that float16 cannot hold. Use bfloat16 or float32."
                 )
-            return vb.tensor(values).array
+            return values
+
+        def read(name: str) -> jax.Array:
+            shape = types[name].shape
+            if mesh is None:
+                return vb.tensor(part_of(name, (slice(None),) * len(shape))).array
+            with x64(dtype == vb.float64):
+                return jax.make_array_from_callback(
+                    shape, planned[name], lambda part: part_of(name, part or ())
+                )
+
+        if mesh is not None:
+            planned = layouts(empty, {name: kind.shape for name, kind in types.items()}, mesh, rules)
+        elif rules is not None:
+            raise ValueError(f"{who}: rules say how to split over a mesh. Pass mesh= too.")
 
         # The largest come first, while there is room for their copies.
         largest_first = sorted(types, key=lambda name: -types[name].size)

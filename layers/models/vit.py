@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Self
 
 import vbtensor as vb
-from vbtensor.extend import as_array, as_int
+from vbtensor.extend import Rules, as_array, as_int
 
 from ..basic import Dropout, Linear
 from ..conv import Conv2D
@@ -99,7 +99,14 @@ class ViT(Published):
 
     @classmethod
     def from_pretrained(
-        cls, source: Source, dtype: Any = None, revision: str | None = None, num_classes: int | None = None
+        cls,
+        source: Source,
+        dtype: Any = None,
+        revision: str | None = None,
+        num_classes: int | None = None,
+        *,
+        mesh: Any = None,
+        rules: Rules = None,
     ) -> Self:
         """A model in evaluation mode, from a Hugging Face name or a folder. By default it is float32.
 
@@ -108,7 +115,14 @@ class ViT(Published):
         """
         config = cls._read_config(source, revision)
         if num_classes is None:
-            return cls._loaded(source, revision, config, dtype, num_classes=classes_in(config))
+            return cls._loaded(source, revision, config, dtype, mesh, rules, num_classes=classes_in(config))
         return cls._loaded(
-            source, revision, without_labels(config), dtype, ["classifier"], num_classes=num_classes
+            source,
+            revision,
+            without_labels(config),
+            dtype,
+            mesh,
+            rules,
+            ["classifier"],
+            num_classes=num_classes,
         )

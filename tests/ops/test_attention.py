@@ -1,4 +1,5 @@
 import re
+from functools import partial
 
 import jax
 import numpy as np
@@ -104,7 +105,40 @@ class TestOnARecentGpu:
         gradient = jax.value_and_grad(lambda *arrays: self.run(*arrays).sum(), (0, 1, 2))
         assert self.fused_calls(gradient, *self.halves) == {"Softmax", "SoftmaxBackward"}
         assert not self.fused_calls(self.run, q, k, v)
-        assert not self.fused_calls(lambda *arrays: self.run(*arrays, mask=np.ones(4, bool)), *self.halves)
+        assert not self.fused_calls(lambda *arrays: self.run(*arrays, mask=np.eye(4) > 0), *self.halves)
+
+    @pytest.mark.parametrize("causal", [False, True])
+    def test_padding_and_groups_leave_the_softmax_to_cudnn(self, causal):
+        rng = np.random.default_rng(0)
+        arrays = [rng.normal(size=(3, heads, 22, 16)).astype(vb.bfloat16) for heads in (4, 2, 2)]
+        mask = np.array([np.arange(22) < 9, np.arange(22) > 5, np.zeros(22, bool)])[:, None, None]
+
+        def passes(run, *arrays):
+            y, pull_back = jax.vjp(run, *arrays)
+            return y, *pull_back(y)
+
+        ours = partial(passes, lambda *x: attend(*x, mask, is_causal=causal, enable_gqa=True).array)
+        assert self.fused_calls(ours, *arrays) == {"Softmax", "SoftmaxBackward"}
+        assert (
+            "stablehlo.exponential"
+            not in jax.jit(ours).trace(*arrays).lower(lowering_platforms=("cuda",)).as_text()
+        )
+
+        def widened(q, k, v):  # what a GPU does, with the plain form in the place of cuDNN
+            k, v = (x.repeat(2, 1) for x in (k, v))
+            return kernels.hiding_keys(kernels._plain, q, k, v, mask, causal=causal, scale=0.25)[0]
+
+        expected = ours(*(x.astype("float32") for x in arrays))
+        for found in ours(*arrays), passes(widened, *arrays):
+            for a, b in zip(found, expected, strict=True):
+                np.testing.assert_allclose(a.astype("float32"), b, atol=0.03 * abs(b).max())
+
+    def test_dropout_keeps_no_weights_for_the_gradient(self):
+        gradient = jax.grad(
+            lambda *x: kernels.attention(*x, None, np.ones(2, "uint32"), 0.1, causal=False, scale=1.0).sum()
+        )
+        text = jax.jit(gradient).trace(*self.halves).lower(lowering_platforms=("cuda",)).as_text()
+        assert "optimization_barrier" in text
 
     @pytest.mark.parametrize(
         "transformed",

@@ -12,10 +12,9 @@ import jax
 import numpy as np
 import safetensors
 import safetensors.numpy
-from numpy.typing import NDArray
 
 import vbtensor as vb
-from vbtensor.extend import as_array, as_native, replacing, wrap, x64
+from vbtensor.extend import as_array, as_native, replacing, values_of, wrap, x64
 
 FORMAT = 1
 _DTYPES = {
@@ -24,11 +23,14 @@ _DTYPES = {
 }  # fmt: skip
 _STORED = {"BOOL", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "BF16", "F16", "F32", "F64"}
 
-Arrays = dict[str, NDArray[Any]]
+Arrays = dict[str, Any]
 
 
-def write(path: str | os.PathLike[str], sections: Mapping[str, Mapping[str, Any]]) -> None:
-    """Write named entries, grouped in sections. An array's name in the file starts with its entry's."""
+def encoded(sections: Mapping[str, Mapping[str, Any]]) -> tuple[str, Arrays]:
+    """Named entries, grouped in sections, as JSON and arrays. An array's name starts with its entry's.
+
+    The arrays are NumPy's, but for those that are split over devices.
+    """
     arrays: Arrays = {}
     contents = json.dumps(
         {
@@ -36,6 +38,11 @@ def write(path: str | os.PathLike[str], sections: Mapping[str, Mapping[str, Any]
             for section, entries in sections.items()
         }
     )
+    return contents, arrays
+
+
+def write(path: str | os.PathLike[str], contents: str, arrays: Arrays) -> None:
+    arrays = {name: np.asarray(x, order="C") for name, x in arrays.items()}
     metadata = {
         "vbtensor.format": str(FORMAT),
         "vbtensor.contents": contents,
@@ -73,6 +80,10 @@ def read(path: str | os.PathLike[str], max_bytes: int) -> dict[str, dict[str, An
     contents = metadata.get("vbtensor.contents", "")
     if metadata.get("vbtensor.crc32") != _crc32(contents, arrays):
         raise ValueError(f"load: {path} is damaged: its checksum does not match. Use another copy.")
+    return decoded(path, contents, arrays)
+
+
+def decoded(path: Path, contents: str, arrays: Arrays) -> dict[str, dict[str, Any]]:
     try:
         sections = json.loads(contents)
         return {
@@ -83,12 +94,16 @@ def read(path: str | os.PathLike[str], max_bytes: int) -> dict[str, dict[str, An
         raise ValueError(f"load: {path} is damaged: its contents are malformed ({error!r}).") from None
 
 
-def _require_ours(path: Path, version: str | None, kinds: Mapping[str, str]) -> None:
-    if version not in (None, str(FORMAT)):
+def require_version(path: Path, version: str | None, known: int) -> None:
+    if version not in (None, str(known)):
         raise ValueError(
-            f"load: {path} has checkpoint format {version}, and this vbtensor reads format {FORMAT}. "
+            f"load: {path} has checkpoint format {version}, and this vbtensor reads format {known}. "
             "Upgrade vbtensor."
         )
+
+
+def _require_ours(path: Path, version: str | None, kinds: Mapping[str, str]) -> None:
+    require_version(path, version, FORMAT)
     if foreign := [name for name, kind in kinds.items() if kind not in _STORED]:
         raise ValueError(
             f"load: {path} is not a vbtensor checkpoint: {foreign[0]} has the dtype {kinds[foreign[0]]}, "
@@ -119,7 +134,7 @@ def _encode(value: Any, name: str, arrays: Arrays) -> Any:
             "dict": [[_encode(k, name, arrays), _encode(v, f"{name}.{k}", arrays)] for k, v in value.items()]
         }
     if isinstance(as_native(value), vb.Tensor):
-        return {"tensor": _store(as_array(value).numpy(), name, arrays)}
+        return {"tensor": _store(values_of(as_array(value)), name, arrays)}
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"save: {name} has a mask, which would be lost. Save its data and its mask apart.")
     if isinstance(value, np.ndarray | jax.Array) and value.dtype.name in _DTYPES:
@@ -131,13 +146,14 @@ def _encode(value: Any, name: str, arrays: Arrays) -> Any:
     )
 
 
-def _store(array: NDArray[Any], name: str, arrays: Arrays) -> str | dict[str, Any]:
+def _store(array: Any, name: str, arrays: Arrays) -> str | dict[str, Any]:
     if array.dtype.kind == "c":  # safetensors has no complex128
         return {"pairs": _store(np.stack([array.real, array.imag], -1), name, arrays)}
     while name in arrays or name == "__metadata__":  # {"a.b": x} and {"a": {"b": y}} spell the same name
         name += "_"
     # safetensors copies the memory as it lies, whatever the strides.
-    arrays[name] = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+    is_split = isinstance(array, jax.Array)
+    arrays[name] = array if is_split else np.asarray(array, array.dtype.newbyteorder("="), order="C")
     return name
 
 
@@ -160,7 +176,8 @@ def _decode(node: Any, arrays: Arrays) -> Any:
             return arrays[name]
         case {"tensor": str(name)}:
             with x64():  # no one else has the array, and each copy of a large one costs its page faults
-                return wrap(jax.device_put(arrays.pop(name)))
+                array = arrays.pop(name)
+                return wrap(array if isinstance(array, jax.Array) else jax.device_put(array))
         case dict():
             raise ValueError(f"unknown tag {list(node)}")
     return node

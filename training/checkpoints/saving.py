@@ -1,14 +1,18 @@
 """Saving and restoring everything that a run needs to go on."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-import vbtensor as vb
-from vbtensor.extend import Uninterrupted, as_native, set_stretch_counts, stretch_counts
+import jax
 
+import vbtensor as vb
+from vbtensor.extend import Uninterrupted, as_native, layout_of, set_stretch_counts, stretch_counts
+
+from ..optim.averaging import EMA
 from ..optim.optimizer import Optimizer
-from . import file_format
+from . import file_format, folder_format
 from .places import by_place, places_of
 
 MOST_BYTES = 2**38
@@ -29,6 +33,7 @@ def save(path: str | os.PathLike[str], /, **contents: Any) -> None:
     A value is an object with `state_dict` and `load_state_dict` (a model, an optimizer, a `DataLoader`), or
     plain data: numbers, strings, None, arrays, tensors, and lists, tuples and dicts of them. The file is
     replaced in one step and is on the disk on return, so a crash leaves the earlier checkpoint or this one.
+    Tensors that `vb.shard` has split make it a folder, in which each host writes its parts with Orbax.
 
         training.save("run.safetensors", model=model, optimizer=optimizer, epoch=3)
     """
@@ -45,7 +50,32 @@ def save(path: str | os.PathLike[str], /, **contents: Any) -> None:
         if isinstance(value, Optimizer):
             objects[name] = {**objects[name], "places": places_of(value, contents)}
     values = {name: value for name, value in contents.items() if name not in objects}
-    file_format.write(path, {"objects": objects, "values": values, "global": random})
+    text, arrays = file_format.encoded({"objects": objects, "values": values, "global": random})
+    split, target = [x for x in arrays.values() if isinstance(x, jax.Array)], Path(path).expanduser()
+    if target.is_file() and not all(x.is_fully_addressable for x in split):
+        raise OSError(
+            f"save: {path} is a file, and a model on several hosts is saved as a folder. Give another path."
+        )
+    is_folder = folder_format.saves_in(target) or (bool(split) and not target.is_file())
+    (folder_format.write if is_folder else file_format.write)(target, text, arrays)
+
+
+def read(
+    path: str | os.PathLike[str], max_bytes: int, objects: Mapping[str, Any]
+) -> dict[str, dict[str, Any]]:
+    """The sections of a checkpoint. Those of a folder go straight onto the mesh that the `objects` are on."""
+    if not (target := Path(path).expanduser()).is_dir():
+        return file_format.read(path, max_bytes)
+    meshes = (layout.mesh for x in _weights(objects.values()) if (layout := layout_of(x)))
+    return folder_format.read(target, max_bytes, next(meshes, None))
+
+
+def _weights(objects: Iterable[Any]) -> Iterator[vb.Tensor]:
+    for x in objects:
+        if isinstance(x, Optimizer):
+            yield from (p for group in x.param_groups for p in group["params"])
+        elif isinstance(module := as_native(x.module if isinstance(x, EMA) else x), vb.Module):
+            yield from module.parameters()
 
 
 def load(
@@ -72,7 +102,7 @@ def load(
                 f"load: {name} is a {type(target).__name__}, which has no load_state_dict. Plain values come "
                 f'back in the result: {name} = load(path, ...)["{name}"].'
             )
-    sections = file_format.read(path, max_bytes)
+    sections = read(path, max_bytes, objects)
     if restore_random is None:
         whole = objects.keys() == sections["objects"].keys()
         restore_random = whole and not all(isinstance(target, vb.Module) for target in objects.values())

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 import vbtensor as vb
-from vbtensor.extend import buffers_if_deferred, update_if_finite
+from vbtensor.extend import ParameterState, buffers_if_deferred, placed, update_if_finite, wrap
 
 from ..optim.averaging import EMA
 from ..optim.optimizer import Optimizer
@@ -23,7 +25,7 @@ class Sums(vb.Module):
     def __init__(self, optimizer: Optimizer) -> None:
         super().__init__()
         self.owners = list(map(id, trained := _trained(optimizer)))
-        self.gradients = [vb.zeros_like(p, vb.float32 if p.dtype.itemsize < 4 else None) for p in trained]
+        self.gradients = [wrap(placed(np.zeros(p.shape, ParameterState.dtype_beside(p)), p)) for p in trained]
         self.weight = vb.zeros(())
 
 

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 import vbtensor as vb
-from vbtensor.extend import tally
+from vbtensor.extend import layout_of, tally
 
 from ..data.batches import Columns, readable
 from ..data.loader import DataLoader
@@ -119,8 +119,14 @@ def of_model(model: vb.Module) -> dict[str, Any]:
 
 def of_frozen(model: vb.Module, optimizer: Optimizer) -> dict[str, str]:
     """The weights that the optimizer leaves alone, such as a pretrained backbone."""
+
+    def is_here(p: vb.Tensor) -> bool:
+        return (layout := layout_of(p)) is None or layout.is_fully_addressable
+
     trained = {id(p) for group in optimizer.param_groups for p in group["params"] if p.requires_grad}
-    return {name: checksum([p]) for name, p in model.named_parameters() if id(p) not in trained}
+    return {
+        name: checksum([p]) for name, p in model.named_parameters() if id(p) not in trained and is_here(p)
+    }
 
 
 def _settings(module: vb.Module) -> Iterator[str]:

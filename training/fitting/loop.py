@@ -14,7 +14,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 import vbtensor as vb
-from vbtensor.extend import Diverged, as_native, prepare_target
+from vbtensor.extend import Diverged, as_native, is_split
 
 from ..data.loader import DataLoader, whole_number
 from ..datasets.images import require_labels
@@ -29,7 +29,7 @@ from .interrupts import CtrlC
 from .metrics import Score
 from .progress import Progress
 from .recipe import Recipe
-from .run_file import RunFile, Surroundings, trained_outside
+from .run_file import RunFile, Surroundings, prepared_path, trained_outside
 from .scoring import checked_metrics
 from .settings import Settings
 from .sources import batches_of, check_arguments, length_of
@@ -76,7 +76,7 @@ def fit(
         checkpoint: A file to save the run in after each epoch, and on Ctrl-C.
         checkpoint_every: Also save after every so many steps.
         resume: Go on from `checkpoint` if it exists. False starts afresh and overwrites it.
-        devices: Split each batch over these devices, as in `vb.jit`.
+        devices: Split each batch over these devices or this mesh, as in `vb.jit`.
         progress: Show a progress bar. By default, only on a terminal or in a notebook.
         ema: An average of this model, to update after each step and keep in the checkpoint.
 
@@ -109,7 +109,7 @@ def fit(
     state = Progress(data, metrics, validation is not None)
     hooks, file = Callbacks(callbacks, state.columns, trained_outside(model, optimizer)), None
     if checkpoint is not None:
-        path = prepare_target(checkpoint)
+        path = prepared_path(checkpoint, model)
         recipe = Recipe(path, model, optimizer, loss, data, validation, max_grad_norm, epochs, accumulate)
         parts = {
             name: getattr(data, name, None)
@@ -255,7 +255,9 @@ class _Run:
         if self.file is not None:
             self._wait()
             for name, parameter in self.model.named_parameters():  # a callback may have written to one
-                if not np.isfinite(parameter.numpy()).all():
+                if not (
+                    vb.isfinite(parameter.detach()) if is_split(parameter) else np.isfinite(parameter.numpy())
+                ).all():
                     raise FloatingPointError(f"fit: {name} is not finite. {self._what_is_saved()}")
             self.file.save()
 
@@ -268,7 +270,7 @@ class _Run:
 
     def resume(self, epochs: int) -> None:
         """Load the checkpoint if there is one."""
-        if self.file is None or not self.file.path.exists():
+        if self.file is None or not self.file.exists():
             return
         self.file.resume()
         if self.is_over(epochs):

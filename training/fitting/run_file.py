@@ -3,15 +3,17 @@
 import contextlib
 import copy
 import functools
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import vbtensor as vb
+from vbtensor.extend import is_split, prepare_target
 
-from ..checkpoints import file_format
-from ..checkpoints.saving import MOST_BYTES, Savable, restore, save
+from ..checkpoints import folder_format
+from ..checkpoints.saving import MOST_BYTES, Savable, read, restore, save
 from ..lr_scheduler.base import schedulers_of
 from ..optim.averaging import EMA
 from ..optim.optimizer import Optimizer
@@ -24,6 +26,15 @@ from .settings import Settings
 def trained_outside(model: vb.Module, optimizer: Optimizer) -> list[vb.Tensor]:
     inside = {id(p) for p in model.parameters()}
     return [p for group in optimizer.param_groups for p in group["params"] if id(p) not in inside]
+
+
+def prepared_path(path: str | os.PathLike[str], model: vb.Module) -> Path:
+    """Raises now, and not after the first epoch, if the run could not be saved there."""
+    target = Path(path).expanduser().resolve()
+    if target.is_dir() and (folder_format.saves_in(target) or any(map(is_split, model.parameters()))):
+        folder_format.require_ours(target)
+        return target
+    return prepare_target(path)
 
 
 class Surroundings:
@@ -112,6 +123,10 @@ class RunFile:
         with self.surroundings.noting_changes(), watch():
             yield
 
+    def exists(self) -> bool:
+        """A folder whose first save was cut off does not count."""
+        return self.path.is_file() or folder_format.saves_in(self.path)
+
     def save(self, last: Mapping[str, vb.Tensor] | None = None) -> None:
         always, more = self._objects()
         save(self.path, **always, **more, **self.callbacks.objects(), **({"last": last} if last else {}))
@@ -120,7 +135,7 @@ class RunFile:
     def resume(self) -> None:
         """Load the run, or raise and leave everything as it was."""
         try:
-            sections = file_format.read(self.path, MOST_BYTES)
+            sections = read(self.path, MOST_BYTES, {"model": self.model})
             saved, (objects, more) = sections["objects"], self._objects()
             if "ema" in saved and self.ema is None:
                 raise ValueError(

@@ -9,7 +9,7 @@ from typing import Any, Self, SupportsIndex
 import numpy as np
 
 import vbtensor as vb
-from vbtensor.extend import ParameterState
+from vbtensor.extend import ParameterState, values_of
 
 Writes = list[tuple[vb.Tensor, vb.Tensor]]
 NOTES = ("name", "initial_lr")  # keys that a user may keep in a group, and no formula reads
@@ -76,8 +76,8 @@ class ParamGroup(ParameterState, Mapping[str, Any]):
 
 
 def checked_state(saved: Mapping[str, Any], shapes: dict[str, tuple[int, ...]]) -> dict[str, Any]:
-    """The state of a saved group in NumPy, if it has these names and shapes."""
-    values = {n: x.numpy() if isinstance(x, vb.Tensor) else np.array(x) for n, x in saved["state"].items()}
+    """The state of a saved group as arrays, if it has these names and shapes."""
+    values = {n: values_of(x) if isinstance(x, vb.Tensor) else np.array(x) for n, x in saved["state"].items()}
     given = {name: value.shape for name, value in values.items()}
     if wrong := [name for name in shapes | given if shapes.get(name) != given.get(name)]:
         raise ValueError(

@@ -12,7 +12,7 @@ from ..core import commit
 from ..core.context import context
 from ..core.devices import Device
 from ..core.signals import handled_outside_traces
-from ..core.tracing import collector_paused, is_concrete
+from ..core.tracing import collector_paused
 from ..runtime import allocator, cache
 from ..runtime.options import ALWAYS, Options, repays_splitting, suited
 
@@ -98,7 +98,7 @@ class Executable:
         spared = 0 if self.calls_python else memory.alias_size_in_bytes
         self._new_bytes = memory.output_size_in_bytes + memory.temp_size_in_bytes - spared
         self.peak_bytes = memory.argument_size_in_bytes + self._new_bytes
-        self._devices = list({device for place in places for device in place.addressable_devices})
+        self.devices = list({device for place in places for device in place.addressable_devices})
         self._fails_late, self._has_room_until = commit.fails_late(), 0.0
         if self._new_bytes >= _LARGE:
             allocator.hand_back()
@@ -142,13 +142,12 @@ class Executable:
         is_large = self._new_bytes >= _LARGE
         if self.calls_python or not (self._fails_late or is_large):
             return not self.calls_python
-        if not self._fails_late and commit.has_room(self._new_bytes, self._devices):
+        if not self._fails_late and commit.has_room(self._new_bytes, self.devices):
             return True
         # A large step waits for the one before to give its memory back, and then takes its own at once.
         with commit.lock:
-            for array in filter(is_concrete, inputs(is_large)):
-                array.block_until_ready()
+            commit.wait_for(inputs(is_large))
         now = time.monotonic()
         if is_large or now > self._has_room_until:
-            self._has_room_until = now + _ROOM_LASTS if commit.has_room(self._new_bytes, self._devices) else 0
+            self._has_room_until = now + _ROOM_LASTS if commit.has_room(self._new_bytes, self.devices) else 0
         return now < self._has_room_until

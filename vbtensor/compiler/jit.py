@@ -10,7 +10,7 @@ import time
 import traceback
 import warnings
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import MethodType
 from typing import (
     Any,
@@ -28,7 +28,7 @@ from typing import (
 import jax
 
 from ..core import deferred
-from ..core.context import Mode, context
+from ..core.context import Mode, context, x64
 from ..core.devices import DeviceLike
 from ..core.graph import Entry
 from ..core.tracing import EAGER, trace_state, users_line
@@ -37,9 +37,9 @@ from . import stretches as stretches  # it registers itself
 from .calls import Call, call_plainly, difference, parse
 from .guards.libraries import is_library
 from .guards.purity import AsksForType, Unseen
-from .placement import DataParallel, Placement
+from .placement import DataParallel, OtherMesh, Placement, Sharded
 from .program import Program
-from .step import Step
+from .step import Plan, Step
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -50,14 +50,22 @@ MOST_PROGRAMS = 64  # for one function; beyond this the oldest is dropped
 WARN_EVERY = 8  # traces
 
 
+class DeviceMemory(NamedTuple):
+    """What one device holds for a program."""
+
+    state_bytes: int  # its share of the weights, the optimizer's state and the other tensors that last
+    peak_bytes: int
+
+
 class Report(NamedTuple):
     """Which way a function runs, and what its program costs. The costs are None if it could not be traced."""
 
     compile_seconds: float | None  # tracing and compiling, as the first call saw them
     flops: float | None  # XLA's estimate for one call; it counts the body of a loop once
-    peak_bytes: int | None  # arguments, outputs and scratch memory, with donated buffers counted once
+    peak_bytes: int | None  # of one device: arguments, outputs and scratch, with donated buffers counted once
     way: Literal["compiled", "deferred"]  # whether a call skips the Python, or runs it
     reason: str | None  # why it is deferred, with the line that decided it
+    memory: Mapping[Any, DeviceMemory] | None = None  # by device, for those of this process
 
 
 class Compiled(Generic[P, R]):
@@ -98,6 +106,8 @@ class Compiled(Generic[P, R]):
         self.trace_count += 1
         try:
             program, tensors = self._trace(call, key, reason)
+        except OtherMesh:
+            raise
         except Unseen as unseen:
             why, self._as_given = str(unseen), isinstance(unseen, AsksForType)
         except Exception as error:  # the plain call shows whether it is the function's own
@@ -159,7 +169,7 @@ class Compiled(Generic[P, R]):
             )
         # `jax.debug_nans` raises after the program has run, which would lose whatever was donated to it.
         donate = self._donate and not jax.config.jax_debug_nans  # type: ignore[attr-defined]
-        program = Program(plan, self._name, donate, self._mesh or Placement(plan.device), len(call.tensors))
+        program = Program(plan, self._name, donate, self._placement(plan, call), call)
         tensors = program.locate(call)
         if self._mesh is not None and self._mesh.hosts > 1 and self.trace_count == 1:
             self._mesh.require_agreement([tensor._read() for tensor in tensors[: len(plan.state)]])
@@ -172,6 +182,11 @@ class Compiled(Generic[P, R]):
             program.describe(tensors)  # for `report` and `as_text`, as it may never run
         program.compile_seconds = time.perf_counter() - started
         return program, tensors
+
+    def _placement(self, plan: Plan, call: Call) -> Placement:
+        held = (*(reference() for reference in plan.state), *call.tensors)
+        layouts = [layout for x in held if x is not None and (layout := x._layout())]
+        return Sharded(layouts, self._mesh) if layouts else self._mesh or Placement(plan.device)
 
     def _remember(self, key: Any, program: Program) -> None:
         """Keys run from the least recently used, and each key's programs from the most."""
@@ -224,16 +239,23 @@ class Compiled(Generic[P, R]):
         if self._deferred:
             return Report(None, None, None, "deferred", self._deferred)
         program = self._latest()
+        with x64(program.plan.wide):
+            program.compile()
         lowered = program.lower()
         # XLA cannot see into a native kernel, so it counts the plain forms that stand in for them on a GPU.
         counted = program.lower("cuda") if "@vbtensor_" in lowered.as_text() else lowered.compile()
         flops = (counted.cost_analysis() or {}).get("flops", 0.0)
         costs = program.compile_seconds, flops, program.executable.peak_bytes
+        each = DeviceMemory(program.state_bytes(), program.executable.peak_bytes)
+        memory = dict.fromkeys(sorted(program.executable.devices, key=lambda device: device.id), each)
         if program.plan.open_graph and self._mesh is None:
             return Report(
-                *costs, "deferred", f"backward() may go through its result, at {program.plan.open_graph}"
+                *costs,
+                "deferred",
+                f"backward() may go through its result, at {program.plan.open_graph}",
+                memory,
             )
-        return Report(*costs, "compiled", None)
+        return Report(*costs, "compiled", None, memory)
 
     def ops(self) -> list[Entry]:
         """The ops of the program that ran last, forward and backward, after fusion.
@@ -280,7 +302,7 @@ def jit(fn: Any = None, donate: bool = True, devices: Devices | None = None) -> 
     are traced; ints, bools, strings and None select a program; modules and optimizers are state.
 
     `donate` lets the program update tensors in their own memory. With `devices`, array arguments are split
-    along axis 0 over them and the state is replicated.
+    along axis 0 over them, and the state is replicated unless `vb.shard` has spread it.
     """
     return (
         functools.partial(Compiled, donate=donate, devices=devices)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import operator
 import time
 from collections.abc import Callable
@@ -17,13 +18,13 @@ from ..core.deferred import Lazy
 from ..core.devices import default_device, explain_mismatch
 from ..core.dtypes import INEXACT
 from ..core.tape import COMPILED
-from ..core.variable import Variable
+from ..core.variable import Variable, as_it_is
 from ..core.views import clock
 from ..runtime.options import ALWAYS, Options
 from .calls import Call
 from .executable import Executable, described
 from .guards import set_attribute
-from .placement import DataParallel, Placement
+from .placement import DataParallel, Placement, Sharded
 from .step import Plan, sharing
 
 _NEVER = object()  # no tensor's `_owned`
@@ -38,14 +39,14 @@ class Program:
     A failed call would lose what was donated to it, so a call that might fail is given copies instead.
     """
 
-    def __init__(self, plan: Plan, name: str, donate: bool, placement: Placement, arguments: int) -> None:
+    def __init__(self, plan: Plan, name: str, donate: bool, placement: Placement, call: Call) -> None:
         self.plan, self.name, self._placement = plan, name, placement
         self.compile_seconds = 0.0
         self.signature: Any = None  # the types of the first call's arrays, for `lower`
         self._epoch = Variable._epoch[0]
         self._mark = placement.local
         self._state = {id(reference()): i for i, reference in enumerate(plan.state)}
-        self._arguments = range(len(plan.state), len(plan.state) + arguments)
+        self._arguments = range(len(plan.state), len(plan.state) + len(call.tensors))
         self._grad_forms = [form for _, form in plan.grads]
         self._donated = [i for i in plan.written if donate and i not in self._arguments]
         self._kept = sorted(set(plan.inputs) - set(self._donated))
@@ -58,6 +59,24 @@ class Program:
         function = _gated(plan, self._donated + self._kept)
         function.__name__ = name
         options = {"out_shardings": placement.results} if placement.results else {}
+        # What lies on a mesh stays as it lies, and so does its gradient.
+        tensors, made = self.locate(call), range(len(plan.created))
+        layouts = {
+            i: x._layout() for i, x in enumerate(tensors) if x is not None and isinstance(placement, Sharded)
+        }
+        layouts |= {
+            grad: layouts.get(owner) for owner, grad in plan.new_grads if grad and grad >= len(tensors)
+        }
+        places = [[layouts.get(i) for i in plan.written], [layouts.get(len(tensors) + i) for i in made]]
+        self._written_marks, self._created_marks = (
+            [as_it_is if x else self._mark for x in each] for each in places
+        )
+        self._marks = [as_it_is if layouts.get(i) else self._mark for i in self._donated]
+        if isinstance(placement, Sharded):
+            options["out_shardings"] = (
+                *([x or placement.results for x in each] for each in places),
+                placement.results,
+            )
         self._jit: Callable[[Options], Any] = lambda chosen: jax.jit(
             function, donate_argnums=0, keep_unused=True, compiler_options=chosen, **options
         )
@@ -67,7 +86,6 @@ class Program:
 
     def lower(self, platform: str | None = None) -> Any:
         with x64(self.plan.wide):
-            self._compile()
             return self._jit(ALWAYS).trace(*self.signature).lower(lowering_platforms=platform and (platform,))
 
     def locate(self, call: Call) -> list[Any]:
@@ -123,7 +141,7 @@ class Program:
     def _launch(self, tensors: list[Any]) -> Any:
         if self.executable is None:
             self.describe(tensors)
-            self._compile()
+            self.compile()
         if self.executable.calls_until_split:
             self.executable.count_call()
         run = self.executable.run
@@ -137,7 +155,8 @@ class Program:
         ):
             with commit.lock:
                 arguments = self._arrays(tensors, in_place=False)
-            outputs = jax.block_until_ready(run(*arguments))
+            outputs = run(*arguments)
+            commit.wait_for(jax.tree.leaves(outputs))
             with commit.Uninterrupted():
                 tensors = self._store(tensors, *outputs)
         else:
@@ -146,13 +165,22 @@ class Program:
         results = (_RESULT[kind](tensors, what) for kind, what in self.plan.results)
         return nests.unflatten(self.plan.structure, results)
 
+    def state_bytes(self) -> int:
+        """What each device holds of the tensors that the program reads and writes, without its arguments."""
+        types = zip(self._donated + self._kept, (*self.signature[0], *self.signature[1]), strict=False)
+        parts = (x for i, x in types if i not in self._arguments)
+        return sum(
+            x.dtype.itemsize * math.prod(x.sharding.shard_shape(x.shape) if x.sharding else x.shape)
+            for x in parts
+        )
+
     def describe(self, tensors: list[Any]) -> None:
         """Note the types of a call's arguments."""
         with x64(self.plan.wide), commit.Uninterrupted():
             arguments = self._arrays(tensors, in_place=True)
         self.signature = jax.tree.map(described, arguments)
 
-    def _compile(self) -> None:
+    def compile(self) -> None:
         if self.executable is None:
             started, device = time.perf_counter(), default_device()
             tied = (array.sharding for array in jax.tree.leaves(self.signature) if array.sharding)
@@ -173,7 +201,8 @@ class Program:
                 (placement.argument if i in self._arguments else placement.state)(tensors[i])
                 for i in self._kept
             ]
-        donated = [t._value for i in self._donated if (t := tensors[i])._owned is mark]
+        pairs = zip(self._donated, self._marks, strict=True) if in_place else ()
+        donated = [t._value for i, own in pairs if (t := tensors[i])._owned is own]
         if len(donated) < len(self._donated):
             donated = self._copied([tensors[i] for i in self._donated], kept, in_place)
         fault = self._no_fault if self._gated else None
@@ -188,29 +217,29 @@ class Program:
         places = [a.device for a in (*held, *kept) if getattr(a, "committed", False)]
         device = next((place for place in places if isinstance(place, jax.Device)), None)  # not a sharding
         arrays = []
-        for tensor in tensors:
-            if in_place and tensor._owned is self._mark:
+        for tensor, mark in zip(tensors, self._marks, strict=True):
+            if in_place and tensor._owned is mark:
                 arrays.append(tensor._value)
                 continue
             arrays.append(self._placement.copy(tensor._read(), device))
             commit.require_computed(arrays[-1:])
             if in_place and not tensor._require_apart:
-                tensor._owned, tensor._value = self._mark, arrays[-1]
+                tensor._owned, tensor._value = mark, arrays[-1]
         return arrays
 
     def _store(self, tensors: list[Any], written: list[Any], created: list[Any], fault: Any) -> list[Any]:
         """Leave the state as the call did. Gives the tensors at all the plan's positions."""
         plan, mark, now = self.plan, self._mark, next(clock)
-        for i, array in zip(plan.written, written, strict=True):
+        for i, array, own in zip(plan.written, written, self._written_marks, strict=True):
             tensor = tensors[i]
-            tensor._owned = mark
+            tensor._owned = own
             tensor._value = array
             tensor._written = now
         if fault is not None:
             context.faults.append(mark(fault))
         tensors = list(tensors)
-        for (wrapper, view, _), array in zip(plan.created, created, strict=True):
-            tensors.append(wrapper(mark(array)))
+        for (wrapper, view, _), array, local in zip(plan.created, created, self._created_marks, strict=True):
+            tensors.append(wrapper(local(array)))
             tensors[-1]._view = view
         for i, requires_grad, is_leaf in plan.histories:
             edge = None if is_leaf else COMPILED.edge()

@@ -13,6 +13,7 @@ import jax
 
 from .devices import Device
 from .signals import Handler, Relay
+from .spreading import explain_lost_host
 from .tracing import is_concrete
 
 lock = threading.RLock()
@@ -55,9 +56,17 @@ def fails_late() -> bool:
 def require_computed(arrays: Iterable[Any]) -> None:
     """Raise now if computing one of these has failed, before it takes the place of a good value."""
     if fails_late():
+        wait_for(arrays)
+
+
+def wait_for(arrays: Iterable[Any]) -> None:
+    try:
         for array in arrays:
             if is_concrete(array):
                 array.block_until_ready()
+    except jax.errors.JaxRuntimeError as error:
+        explain_lost_host(error)
+        raise
 
 
 def has_room(size: int, devices: Sequence[Device]) -> bool:

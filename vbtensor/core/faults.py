@@ -16,6 +16,7 @@ import numpy as np
 
 from .context import context, in_jax_transform, x64
 from .dtypes import WIDE
+from .spreading import on_host
 from .tracing import EAGER, is_traced, trace_state, uncommitted
 
 NO_FAULT = np.zeros(2, np.int32)
@@ -82,7 +83,7 @@ def first(earlier: Any, later: Any) -> Any:
 
 
 def raise_if_set(fault: Any) -> None:
-    number, value = np.asarray(fault).tolist()
+    number, value = on_host(fault).tolist()
     if number:
         context.faults.clear()
         error = list(_numbers)[number - 1].complaint(value)

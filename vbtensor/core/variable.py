@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import jax
 import numpy as np
 
-from . import commit, faults
+from . import commit, faults, spreading
 from .context import context, x64
 from .deferred import Lazy, note_write
 from .devices import Device
@@ -146,7 +146,7 @@ class Variable:
             )
         if context.capture is None:
             faults.settle()
-        self._write(forced(array))
+        write_together([(self, forced(array))], moves=True)
         self._epoch[0] += 1
 
     def _stand_in(self) -> Self:
@@ -164,7 +164,13 @@ class Variable:
             self._requires_grad,
             self._edge is None,
             self._hooks is None,
+            self._layout() if spreading.in_use else None,
         )
+
+    def _layout(self) -> Any:
+        """How it lies on a mesh, if it does. The replicas that a program keeps for itself do not count."""
+        is_lent = self._owned is not None and self._owned is not as_it_is
+        return None if is_lent else spreading.layout_of(self._value)
 
     def _host(self, purpose: str) -> np.ndarray[Any, Any]:
         """The values on the host, read-only."""
@@ -176,7 +182,7 @@ class Variable:
                 "values with vb.where."
             )
         faults.settle()
-        return np.asarray(array)
+        return spreading.on_host(array)
 
     @property
     def array(self) -> jax.Array:
@@ -204,8 +210,8 @@ class Variable:
 
     @property
     def device(self) -> Device:
-        """The `jax.Device` that holds it. None while tracing, which `device=` and `to` accept."""
-        if context.capture is not None or is_traced(self._value):
+        """The `jax.Device` that holds it. None while tracing or on a mesh, which `device=` and `to` accept."""
+        if context.capture is not None or is_traced(self._value) or self._layout():
             return None
         with commit.lock:  # not through `_read`, which would cost the next step a copy
             self._live()
@@ -257,6 +263,13 @@ class Variable:
                     f"{value.dtype} {value.shape}."
                 )
         live = self._writable()
+        if (
+            spreading.in_use
+            and value is not None
+            and (layout := live._layout())
+            and value._layout() != layout
+        ):
+            value._value, value._owned = spreading.laid_out(value._read(), layout), None
         if value is not None and type(value._value) is Lazy and value._value.array is None:
             note_write(live, "_grad", live._grad)
         live._grad = value
@@ -278,12 +291,16 @@ class Facade:
         raise NotImplementedError
 
 
-def write_together(writes: Iterable[tuple[Variable, Any]], through_view: bool = False) -> None:
+def write_together(
+    writes: Iterable[tuple[Variable, Any]], through_view: bool = False, moves: bool = False
+) -> None:
     """Give each tensor its new array, of the same shape and dtype: all of them, or after an error none."""
     pairs = [(tensor._writable(), array) for tensor, array in writes]
     if context.capture is not None or context.faults or any(x._require_apart for x, _ in pairs):
         pairs = [(x, forced(array)) for x, array in pairs]
     if context.capture is None:
+        if spreading.in_use and not moves:
+            pairs = [(x, _placed_as(x, new)) for x, new in pairs]
         if context.faults:
             pairs = [(x, new if x._portable else faults.unless_pending(x._read, new)) for x, new in pairs]
         done = (new.array if type(new) is Lazy else new for x, new in pairs if not x._portable)
@@ -295,6 +312,18 @@ def write_together(writes: Iterable[tuple[Variable, Any]], through_view: bool = 
             live._value, live._owned = array, None
             if not through_view:
                 live._view, live._written = None, next(clock)
+
+
+def _placed_as(tensor: Variable, held: Any) -> Any:
+    """A write changes no layout, so an update that was worked out on a mesh comes back from it."""
+    if layout := tensor._layout():
+        return spreading.laid_out(forced(held), layout)
+    return to_device_array(spreading.on_host(held)) if spreading.layout_of(held) else held
+
+
+def as_it_is(array: Any) -> Any:
+    """What gives back an array that a program owns, and has not moved."""
+    return array
 
 
 def wrap(array: Any, trace: object = None) -> Tensor:

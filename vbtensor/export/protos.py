@@ -19,7 +19,7 @@ _LEAST_OUTSIDE, _ALIGNMENT = 2**10, 2**16  # at such a place a runtime can map t
 
 def _shared(graph: Graph) -> tuple[list[Node], dict[str, Any]]:
     """The nodes and the constants, each of them once."""
-    d, nodes, constants = graph.d, [], {}
+    d, nodes, constants = graph.d, [], dict[str, Any]()
     same: dict[str, str] = {}
     seen: dict[Any, Any] = {}
     depth = 0

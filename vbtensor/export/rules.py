@@ -128,9 +128,7 @@ def _layer_norm(
 def _rms_norm(d: Drawing, y: Any, x: Value, weight: Optional, *, rank: int, eps: float | None) -> Value:
     x = d.cast(x, jnp.promote_types(x.dtype, jnp.float32))
     square = d.reduce("ReduceMean", d.each("Pow", x, 2), range(x.ndim - rank, x.ndim), True)
-    x = d.each(
-        "Div", x, d.each("Sqrt", d.each("Add", square, jnp.finfo(y.dtype).eps if eps is None else eps))
-    )
+    x = d.each("Div", x, d.each("Sqrt", d.each("Add", square, np.finfo(y.dtype).eps if eps is None else eps)))
     return x if weight is None else d.each("Mul", x, d.cast(weight, x.dtype))
 
 

@@ -16,6 +16,7 @@ from .primitives import PRIMITIVES
 from .rules import RULES, TWINS
 from .tracing import WHOLE_OP, Trace
 
+_LITERAL: Any = Literal
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat", "remat2"}
 
 
@@ -41,7 +42,7 @@ def _steps(d: Drawing, program: Any, operands: Sequence[Any], source: str | None
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*map(d.given, constants), *operands], strict=True))
 
     def value(x: Any) -> Any:
-        return d.given(np.asarray(x.val).astype(x.aval.dtype)) if isinstance(x, Literal) else values[x]
+        return d.given(np.asarray(x.val).astype(x.aval.dtype)) if type(x) is _LITERAL else values[x]
 
     for step in jaxpr.eqns:
         inputs = list(map(value, step.invars))
@@ -112,7 +113,7 @@ def _branches(d: Drawing, branches: Any, inputs: list[Any], source: str) -> Any:
     if (known := d.number(which)) is not None:
         return _steps(d, branches[known], operands, source)
     results = zip(*(_steps(d, branch, operands, source) for branch in branches), strict=True)
-    errors_first = ([*(y for y in cases if isinstance(y, Exception)), cases][0] for cases in results)
+    errors_first: Any = ([*(y for y in cases if isinstance(y, Exception)), cases][0] for cases in results)
     return [y if isinstance(y, Exception) else PRIMITIVES["select_n"](d, which, *y) for y in errors_first]
 
 

@@ -96,16 +96,16 @@ class Graph:
         if all((x == x.flat[0]).all() for x in arrays):
             pass
         elif dtype.kind != "b" and None not in (steps := [_steps_of(x) for x in arrays]):
-            for axis, each in enumerate(zip(*steps, strict=True)):  # type: ignore[misc]
+            for axis, each in enumerate(zip(*steps, strict=True)):
                 if any(each):
                     y = d.each("Add", y, d.each("Mul", d.cast(index(axis), dtype), self._number(each, dtype)))
         elif None not in (offsets := [_diagonal_of(x) for x in arrays]):
             above = d.each(
                 "Greater",
                 d.each("Sub", index(len(shape) - 1), index(len(shape) - 2)),
-                self._size(tuple(offsets)),
+                self._size(tuple(x or 0 for x in offsets)),
                 dtype=bool,
-            )  # type: ignore[arg-type]
+            )
             y = d.where(
                 above,
                 *(
@@ -182,10 +182,10 @@ def _steps_of(x: Array) -> list[Any] | None:
     """By how much it grows along each axis, if that is all there is to it."""
     if not np.isfinite(x).all():
         return None
-    wide = x.astype(np.int64 if x.dtype.kind in "iu" else np.float64)
+    wide: Any = x.astype(np.int64 if x.dtype.kind in "iu" else np.float64)
     steps = [np.diff(wide, axis=axis).flat[0].item() if size > 1 else 0 for axis, size in enumerate(x.shape)]
-    line = wide.flat[0] + sum(
-        step * index for step, index in zip(steps, np.indices(x.shape, sparse=True), strict=True)
+    line: Any = wide.flat[0] + sum(
+        step * index for step, index in zip(steps, np.ix_(*map(range, x.shape)), strict=True)
     )
     return steps if (abs(line - wide) <= (x.dtype.kind == "f") * 1e-6 * abs(wide).max()).all() else None
 

@@ -119,14 +119,41 @@ def _run_cudnn(
     return list(pullback(*grad)) if grad else [y]
 
 
-def _in_cudnn(q: Array, k: Array, v: Array, _: None, *, causal: bool, scale: float) -> Any:
+def _in_cudnn(q: Array, k: Array, v: Array, mask: Array | None, *, causal: bool, scale: float) -> Any:
+    if mask is not None:
+        return hiding_keys(functools.partial(_in_cudnn, mask=None), q, k, v, mask, causal=causal, scale=scale)
     # JAX gives a lowering the devices, which cuDNN's op needs, only if it finds that op in the program.
     shown = jax.make_jaxpr(functools.partial(_run_cudnn, causal=causal, scale=scale))(q, k, v)
     return _cudnn_passes(q, k, v, causal=causal, scale=scale, shown=shown)
 
 
-def _suits_cudnn(q: Array, k: Array, v: Array, mask: Array | None, *dropping: Any, **_: object) -> bool:
-    if mask is not None or dropping:  # cuDNN gives no zeros for a query that sees nothing, and has other bits
+def hiding_keys(attend: Any, q: Array, k: Array, v: Array, mask: Array, *, causal: bool, scale: float) -> Any:
+    """Attention with a mask of keys, by `attend`, which takes none. cuDNN's own would be queries x keys.
+
+    A further feature is large in every query, and hugely negative in a hidden key. cuDNN takes them in eights.
+    """
+    keep = jnp.broadcast_to(mask, (*k.shape[:2], 1, k.shape[2])).swapaxes(2, 3)
+
+    def widened(x: Array, feature: Any) -> Array:
+        extra = jnp.where(jnp.arange(8) == 0, feature, 0).astype(x.dtype)
+        return jnp.concatenate([x, jnp.broadcast_to(extra, (*x.shape[:3], 8))], -1)
+
+    k = widened(jnp.where(keep, k, 0), jnp.where(keep, 0, -(2.0**15)))
+    (y,) = attend(widened(q, 2.0**10), k, widened(v, 0), causal=causal, scale=scale)
+    sees_any = keep.cumsum(2) > 0 if causal else keep.any(2, keepdims=True)
+    return [jnp.where(sees_any, y[..., :-8], 0)]
+
+
+def _recomputed(q: Array, k: Array, v: Array, mask: Array | None, *dropping: Any, **options: Any) -> Any:
+    """JAX offers cuDNN's dropout only with a fixed seed. So the weights are made again for the gradient."""
+    return jax.checkpoint(functools.partial(_plain, **options))(q, k, v, mask, *dropping)
+
+
+def _suits_cudnn(
+    q: Array, k: Array, v: Array, mask: Array | None, *dropping: Any, scale: float, **_: object
+) -> bool:
+    is_of_keys = mask is not None and mask.dtype == bool and mask.shape[-2:-1] in ((), (1,))
+    if dropping or not (mask is None or (is_of_keys and q.shape[-1] <= 120 and scale > 2**-10)):
         return False
     same = q.ndim == 4 and q.shape == k.shape == v.shape and q.dtype in (jnp.bfloat16, jnp.float16)
     return (
@@ -149,5 +176,6 @@ _attention = Tuned(
     "attention",
     _plain,
     Form("cuda", _in_cudnn, _suits_cudnn),
+    Form("cuda", _recomputed, lambda *operands, **_: len(operands) > 4 and _has_cudnn_attention()),
     Form("cpu", _in_cpp, _suits_cpp, "attention", widens=True),
 )

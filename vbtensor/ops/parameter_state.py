@@ -10,6 +10,7 @@ import jax
 
 from ..core.context import context, x64
 from ..core.dtypes import COMPLEX, DOUBLES, WIDE, DType, float32, float64
+from ..core.spreading import laid_out, layout_of, on_host, whole_on
 from ..core.stateful import Stateful, followers
 from ..core.variable import wrap
 from ..runtime.allocator import keep_by_default
@@ -97,7 +98,7 @@ class ParameterState(Stateful):
         return {name: read_only(x) for name, x in self.tensors.items()}
 
     def load(self, values: Mapping[str, Any]) -> None:
-        """Take NumPy arrays with the names and shapes of `saved`."""
+        """Take what `values_of` gives, with the names and shapes of `saved`."""
         for name, tensor in self.tensors.items():
             tensor._write(placed(values[name].astype(tensor.dtype, copy=False), self._home(name)))
 
@@ -113,12 +114,32 @@ class ParameterState(Stateful):
         if context.capture is None:
             for name, dtype in self.dtypes().items():
                 tensor, home = self.tensors[name], self._home(name)
-                if home is not None and (tensor.dtype, tensor.device) != (dtype, home.device):
-                    tensor._become(placed(tensor.numpy().astype(dtype), home))
+                if home is not None and (
+                    (tensor.dtype, tensor.device) != (dtype, home.device)
+                    or tensor._layout() != _layout_beside(tensor, home)
+                ):
+                    tensor._become(placed(values_of(tensor).astype(dtype), home))
+
+
+def values_of(tensor: Tensor) -> Any:
+    """In NumPy, unless it is split over devices."""
+    return tensor._read() if is_split(tensor) else tensor.numpy()
+
+
+def is_split(tensor: Tensor) -> bool:
+    return (layout := tensor._layout()) is not None and not layout.is_fully_replicated
+
+
+def _layout_beside(value: Any, beside: Tensor | None) -> Any:
+    layout = None if beside is None else beside._layout()
+    return layout and (layout if value.shape == beside.shape else whole_on(layout.mesh))  # type: ignore[union-attr]
 
 
 def placed(value: Any, beside: Tensor | None = None) -> Any:
-    """A device array, tied to that tensor's device if the tensor is."""
+    """A device array, tied to that tensor's device if the tensor is, or on its mesh."""
+    if layout := _layout_beside(value, beside):
+        return laid_out(value, layout)
+    value = on_host(value) if layout_of(value) else value
     device = None if beside is None else tied_device(beside._share())
     with x64(value.dtype in WIDE):
         return jax.device_put(value, device)

@@ -15,6 +15,7 @@ from ..core.dispatch import TensorLike, apply, call
 from ..core.dtypes import WIDE, DType, DTypeLike, as_dtype
 from ..core.graph import forced
 from ..core.op import Op
+from ..core.spreading import layout_of
 from ..core.tracing import EAGER, is_concrete, is_traced, trace_state
 from ..core.variable import Variable, wrap
 from ..core.views import READ_ONLY
@@ -109,7 +110,7 @@ def tied_device(held: Any) -> Device:
     """The device that what a tensor holds is tied to, if any."""
     if type(held) is Lazy:
         return held.kind.device
-    return held.device if is_concrete(held) and held.committed else None
+    return held.device if is_concrete(held) and held.committed and not layout_of(held) else None
 
 
 def moved_to(x: Tensor, device: Device) -> Tensor:

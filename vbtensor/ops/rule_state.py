@@ -13,9 +13,10 @@ import numpy as np
 from ..core.context import context, no_grad
 from ..core.dispatch import apply
 from ..core.dtypes import COMPLEX, DType, int32
+from ..core.spreading import laid_out, layout_of, whole_on
 from ..core.variable import Variable, wrap
 from ..kernels.optim.rule import Group, UpdateRule, optimizer_step, trial_step, unpack
-from .parameter_state import ParameterState, Trial, placed
+from .parameter_state import ParameterState, Trial, is_split, placed, values_of
 from .placement import astype, read_only, tied_device
 
 if TYPE_CHECKING:
@@ -64,8 +65,7 @@ class RuleState(ParameterState):
         self, caller: str, params: dict[str, Tensor], rule: type[UpdateRule], settings: dict[str, Any]
     ) -> None:
         super().__init__(caller, params)
-        self.packed = tuple(name for name, p in params.items() if _is_small(p))
-        shapes = tuple((i, p.shape) for i, p in enumerate(params.values()) if _is_small(p))
+        self.packed, shapes = _packing(params)
         dtype = self.dtype_for(*params.values())
         group, values = _under(Group(rule, shapes), settings, dtype)
         self._plan = _Plan(group, wrap(placed(np.zeros((), dtype))), _coefficients(values))
@@ -119,7 +119,7 @@ class RuleState(ParameterState):
     def _allocate_slots(self, steps: Any) -> None:
         slots = self._plan.group.slots
         params, small = self.params, [self.params[name] for name in self.packed]
-        large = [name for name, p in params.items() if not _is_small(p)]
+        large = [name for name, p in params.items() if name not in self.packed]
         owners = {f"{slot}.{name}": name for slot in slots for name in large}
         own = {key: np.zeros(params[n].shape, self.dtype_beside(params[n])) for key, n in owners.items()}
         packs = {slot: np.zeros(sum(p.size for p in small), self.dtype_for(*small)) for slot in slots}
@@ -140,7 +140,9 @@ class RuleState(ParameterState):
 
     def load(self, values: Mapping[str, Any]) -> None:
         packs = {
-            slot: np.concatenate([np.zeros(0), *(values[f"{slot}.{name}"].ravel() for name in self.packed)])
+            slot: np.concatenate(
+                [np.zeros(0), *(_whole(values[f"{slot}.{name}"]).ravel() for name in self.packed)]
+            )
             for slot in self._plan.group.slots
         }
         super().load({**values, **packs})
@@ -182,6 +184,14 @@ class RuleState(ParameterState):
         return rate
 
     def _parameters_moved(self) -> None:
+        if context.capture is None and (packing := _packing(self.params))[0] != self.packed:
+            saved, plan = {name: values_of(x) for name, x in self.saved().items()}, self._plan
+            self.packed, self._plan = (
+                packing[0],
+                _Plan(plan.group._replace(packed=packing[1]), plan.rate, plan.coefficients),
+            )
+            self._allocate_slots(steps=None)
+            self.load(saved)
         super()._parameters_moved()
         if context.capture is None:
             plan, dtype = self._plan, self.dtype_for(*self.params.values())
@@ -191,8 +201,19 @@ class RuleState(ParameterState):
                 plan.coefficients._become(placed(_under(plan.group, self.settings, dtype)[1]))
 
 
+def _packing(params: Mapping[str, Tensor]) -> tuple[tuple[str, ...], Any]:
+    """The names of the small ones, and their positions with their shapes."""
+    small = [(i, name, p.shape) for i, (name, p) in enumerate(params.items()) if _is_small(p)]
+    return tuple(name for _, name, _ in small), tuple((i, shape) for i, _, shape in small)
+
+
 def _is_small(parameter: Tensor) -> bool:
-    return parameter.size <= _SMALL and parameter.dtype not in COMPLEX
+    return parameter.size <= _SMALL and parameter.dtype not in COMPLEX and not is_split(parameter)
+
+
+def _whole(value: Any) -> Any:
+    layout = layout_of(value)
+    return np.asarray(laid_out(value, whole_on(layout.mesh)) if layout else value)
 
 
 def _under(group: Group, settings: Mapping[str, Any], dtype: DType) -> tuple[Group, Any]:

@@ -4,7 +4,9 @@ import os
 import runpy
 import sys
 
+from ..core.context import matmul_precision
 from ._runner import stand_in_for_torch
+from ._settings import set_float32_matmul_precision
 
 
 def main(arguments: list[str]) -> None:
@@ -16,6 +18,8 @@ def main(arguments: list[str]) -> None:
         print(__doc__, file=sys.stdout if arguments[:1] in (["-h"], ["--help"]) else sys.stderr)
         sys.exit(0 if arguments[:1] in (["-h"], ["--help"]) else 2)
     stand_in_for_torch()
+    if matmul_precision() is None:
+        set_float32_matmul_precision("highest")  # PyTorch's default, where JAX's on a GPU is TF32
     first, *rest = arguments
     if first == "-m":
         sys.argv = rest

@@ -1,7 +1,10 @@
-"""Settings of PyTorch's kernels. XLA has its own, so they are only remembered."""
+"""Settings of PyTorch's kernels. XLA has its own, so all but the precision are only remembered."""
 
 import os
 
+import jax
+
+from ..core.context import matmul_precision
 from ..core.stateful import Stateful
 
 __all__ = [
@@ -40,11 +43,16 @@ def set_flush_denormal(mode: bool) -> bool:
 
 
 def get_float32_matmul_precision() -> str:
-    return _now.precision
+    if jax.default_backend() == "cpu":
+        return _now.precision
+    return "highest" if matmul_precision() in ("highest", "float32") else "high"
 
 
 def set_float32_matmul_precision(precision: str) -> None:
+    """On a GPU anything but "highest" is TF32, for convolutions too."""
     _now.precision = precision
+    if jax.default_backend() != "cpu":
+        jax.config.update("jax_default_matmul_precision", "highest" if precision == "highest" else "high")
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:

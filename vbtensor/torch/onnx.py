@@ -76,11 +76,11 @@ def export(
         *served.names,
     ]
     owners = [i for i, argument in enumerate(args) for _ in range(_count_tensors(argument))]
-    places = {name: i for i, name in enumerate(parameters)} | dict(
+    places: dict[Any, Any] = {name: i for i, name in enumerate(parameters)} | dict(
         zip(input_names or (), owners, strict=False)
     )
     given = dynamic_axes or dynamic_shapes or {}
-    dynamic: dict[int, dict[int, str]] = {}
+    dynamic: dict[Any, dict[int, str]] = {}
     for key, axes in given.items() if isinstance(given, Mapping) else enumerate(given):
         if key not in (output_names or ()) and axes:
             if isinstance(key, str) and key not in places:

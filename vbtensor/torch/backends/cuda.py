@@ -1,10 +1,20 @@
 """`torch.backends.cuda`."""
 
-from types import SimpleNamespace
-
+from .._settings import get_float32_matmul_precision, set_float32_matmul_precision
 from .cudnn import is_available
 
-matmul = SimpleNamespace(allow_tf32=False)
+
+class _Matmul:
+    @property
+    def allow_tf32(self) -> bool:
+        return get_float32_matmul_precision() != "highest"
+
+    @allow_tf32.setter
+    def allow_tf32(self, allowed: bool) -> None:
+        set_float32_matmul_precision("high" if allowed else "highest")
+
+
+matmul = _Matmul()
 is_built = is_available
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 import vbtensor as vb
 
+from ...core import spreading
 from ...core.context import Mode, context
 from ...core.dispatch import apply
 from ...core.dtypes import DOUBLES, DType, float32, float64
@@ -18,7 +19,7 @@ from ...core.variable import Variable, to_device_array, wrap as hold
 from ...kernels.optim.rule import Group, UpdateRule
 from ...kernels.optim.separate import separate_step
 from ...ops.autograd import write_from_gradients
-from ...ops.parameter_state import placed
+from ...ops.parameter_state import placed, values_of
 from ...ops.rule_state import _coefficients, _under
 from .._core.calls import overwrite
 from .._core.dtypes import defaults as dtype_defaults
@@ -186,6 +187,8 @@ class RuleOptimizer(Optimizer):
                     raise RuntimeError(f"{slot} is {list(x.shape)}, but its parameter {list(p.shape)}.")
                 if x._order != its_order and capture is None:
                     _align(x, its_order)
+                if spreading.in_use and x.shape == p.shape and x._order == p._order:
+                    _follow(x._t, p._t)
                 operands.append(_read(x, its_order))
                 written.append((x, its_order))
             if self._counts_steps:
@@ -232,6 +235,13 @@ class RuleOptimizer(Optimizer):
 
         before_each_replay(self, refresh)
         return mirror
+
+
+def _follow(state: vb.Tensor, parameter: vb.Tensor) -> None:
+    """The parameter may have been spread over a mesh since its state was made or loaded."""
+    if state._layout() != parameter._layout():
+        with outside_the_trace():
+            state._become(placed(values_of(state), parameter))
 
 
 def _members(optimizer: Optimizer) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
@@ -58,6 +59,9 @@ class Served(vb.Module):
 
     def _stands_for(self) -> Any:
         return self._module()
+
+    def _held_order(self, name: str) -> Any:
+        return operator.attrgetter(name)(self._stands_for())._order
 
     def _native_score(self, function: Any) -> Any:
         home = getattr(getattr(function, "func", function), "__module__", "")
