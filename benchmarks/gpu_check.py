@@ -52,7 +52,7 @@ def _run(arguments, seconds, **env):
 
 
 def tested(is_small, seconds):
-    """Whether all passed, and the lines of the report. Products are in full float32, as the tests' bounds assume."""
+    """Whether all passed, and the lines of the report. The tests' bounds assume full float32 products."""
     workers = ["-n", str(min(len(os.sched_getaffinity(0)), 12))] if importlib.util.find_spec("xdist") else []
     chosen = [*TESTS, "-k", "test_table and swish"] if is_small else [*TESTS, *workers]
     status, output = _run(
@@ -79,8 +79,10 @@ def tested(is_small, seconds):
 def timed(jobs, is_small, deadline):
     """Whether all ran and agreed, and the lines of the report."""
     lines = [
-        "Milliseconds for a training step. A ratio is the peer's time over ours compiled; the target for JAX is 0.97.",
-        "", "| Model | dtype | Compiled | Plain loop | Hand-written JAX | PyTorch |", "|---|---|--:|--:|--:|--:|",
+        "Milliseconds for a training step. A ratio is the peer's time over ours compiled; the target for "
+        "JAX is 0.97.",
+        "", "| Model | dtype | Compiled | Plain loop | Hand-written JAX | PyTorch |",
+        "|---|---|--:|--:|--:|--:|",
     ]  # fmt: skip
     errors = []
     for name, dtype in jobs:
@@ -102,9 +104,8 @@ def timed(jobs, is_small, deadline):
             for c in result.comparisons()
         }
         cells = [f"{result.timings[who].median * 1e3:.3g}" for who in (OURS, PLAIN)]
-        lines.append(
-            f"| {name} | {dtype} | {' | '.join(cells)} | {peers['plain JAX']} | {peers.get('PyTorch', 'not installed')} |"
-        )
+        cells += [peers["plain JAX"], peers.get("PyTorch", "not installed")]
+        lines.append(f"| {name} | {dtype} | {' | '.join(cells)} |")
         print(lines[-1], flush=True)
     return not errors, lines + errors
 

@@ -22,6 +22,8 @@ def program(page, fence="python"):
     "page", [page for page in PAGES if program(page).strip()], ids=lambda page: page.name
 )
 def test_the_code_runs(page, tmp_path, monkeypatch):
+    if "import onnxruntime" in program(page):
+        pytest.importorskip("onnxruntime")
     monkeypatch.chdir(tmp_path)
     exec(compile(program(page), str(page), "exec"), {"__name__": "page"})
 

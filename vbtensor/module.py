@@ -348,7 +348,7 @@ class Module(Stateful):
         return self
 
     def _held_order(self, name: str) -> tuple[int, ...] | None:
-        """For the tensor of this name, which of the axes that its user sees is each of those that it holds."""
+        """For each axis that the tensor of this name holds, which one its user knows it as."""
         return None
 
     def _native_score(self, function: Any) -> Any:

@@ -32,9 +32,9 @@ def shard(model: Callable[[], M], mesh: Devices, rules: Rules = None) -> M: ...
 def shard(model: Any, mesh: Devices, rules: Rules = None) -> Any:
     """Spread a model's tensors over a mesh, in place. Their gradients and optimizers' state follow.
 
-    `rules` maps patterns for names, such as `"*.q_proj.weight"`, to a `PartitionSpec`, and the first that fits
-    counts. It may be a function of the model and the mesh, as `Llama.sharding_rules` is. Any other large
-    tensor is split over the mesh's first axis, and a small one is whole on each device.
+    `rules` maps patterns for names, such as `"*.q_proj.weight"`, to a `PartitionSpec`, and the first that
+    fits counts. It may be a function of the model and the mesh, as `Llama.sharding_rules` is. Any other
+    large tensor is split over the mesh's first axis, and a small one is whole on each device.
 
     Given a function that makes the model, it makes each part on its own device, and gives the model. Its
     random weights are the same on any mesh, but not those of a plain call.
@@ -119,8 +119,8 @@ def _by_rule(name: str, held: tuple[int, ...], order: Any, spec: PartitionSpec, 
     every = [axis for axes in used for axis in axes]
     if len(parts) > len(shape) or len(set(every) & set(mesh.axis_names)) < len(every):
         raise ValueError(
-            f"shard: {spec} does not fit {name}, {shape}. Each entry is for one of its axes, and may name once "
-            f"the mesh's {mesh.axis_names}."
+            f"shard: {spec} does not fit {name}, {shape}. Each entry is for one of its axes, and may name "
+            f"once the mesh's {mesh.axis_names}."
         )
     for axis, (size, axes) in enumerate(zip(shape, used, strict=True)):
         if size % (count := math.prod(mesh.shape[each] for each in axes)):

@@ -124,8 +124,8 @@ class DataParallel(Placement):
         spreading.require_same(
             state,
             self.mesh,
-            "vb.jit: the processes hold different weights or random states. Call vb.manual_seed with the same "
-            "seed in each before making the model, or load the same checkpoint in each.",
+            "vb.jit: the processes hold different weights or random states. Call vb.manual_seed with the "
+            "same seed in each before making the model, or load the same checkpoint in each.",
         )
 
 
@@ -140,8 +140,8 @@ class Sharded(DataParallel):
         meshes: list[Any] = [*(layout.mesh for layout in layouts), *([asked.mesh] if asked else [])]
         if len({tuple(mesh.devices.flat) for mesh in meshes}) > 1:
             raise OtherMesh(
-                f"vb.jit: a program runs on one mesh, but its tensors and its devices= have {set(map(str, meshes))}. "
-                "Give vb.shard and vb.jit the same one."
+                f"vb.jit: a program runs on one mesh, but its tensors and its devices= have "
+                f"{set(map(str, meshes))}. Give vb.shard and vb.jit the same one."
             )
         super().__init__(meshes[0])
         self.local = lambda array: uncommitted(array.addressable_data(0))  # so that it can meet the weights

@@ -1,4 +1,4 @@
-"""Arrays that lie on a mesh of devices. A tensor that holds one keeps that layout, whatever is written to it."""
+"""Arrays that lie on a mesh of devices. A tensor keeps such a layout, whatever is written to it."""
 
 import functools
 import zlib
@@ -64,7 +64,8 @@ def on_host(array: Any) -> np.ndarray[Any, Any]:
             raise
         if not (array.is_fully_addressable or array.is_fully_replicated):
             raise RuntimeError(
-                "Other hosts have parts of this tensor. Save it with training.save, or have every process call "
+                "Other hosts have parts of this tensor. Save it with training.save, or have every process "
+                "call "
                 'vb.shard(model, mesh, {"*": PartitionSpec()}), which gives each device all of it.'
             ) from None
         explain_lost_host(error)
@@ -74,6 +75,6 @@ def on_host(array: Any) -> np.ndarray[Any, Any]:
 def explain_lost_host(error: Exception) -> None:
     if any(library in str(error) for library in ("Gloo", "gloo", "NCCL")):
         raise ConnectionError(
-            "Another process of this run has ended or cannot be reached. Start all of them again, from the last "
-            "checkpoint."
+            "Another process of this run has ended or cannot be reached. Start all of them again, from the "
+            "last checkpoint."
         ) from error

@@ -210,7 +210,7 @@ class Variable:
 
     @property
     def device(self) -> Device:
-        """The `jax.Device` that holds it. None while tracing or on a mesh, which `device=` and `to` accept."""
+        """Its `jax.Device`. None while tracing or on a mesh, which `device=` and `to` accept."""
         if context.capture is not None or is_traced(self._value) or self._layout():
             return None
         with commit.lock:  # not through `_read`, which would cost the next step a copy

@@ -24,7 +24,7 @@ class Node(NamedTuple):
 
 
 class Value(NamedTuple):
-    """Axis i of the tensor `name` is axis `order[i]` of the value. Along `spread` it has yet to be repeated."""
+    """Axis i of the tensor `name` is axis `order[i]` of the value. Along `spread` it has length 1."""
 
     name: str
     shape: Shape

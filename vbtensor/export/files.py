@@ -57,8 +57,8 @@ def export(
                     data = data.replace(target.with_name(data.name))
         except Frozen as cause:
             raise ValueError(
-                f"export_onnx: the axes {list(axes.example)} cannot all vary, as {cause}. Or name in dynamic= "
-                "only those that can, and {} for none."
+                f"export_onnx: the axes {list(axes.example)} cannot all vary, as {cause}. Or name in "
+                "dynamic= only those that can, and {} for none."
             ) from None
     for old in target.parent.glob(f"{glob.escape(target.name)}.{'[0-9a-f]' * 8}.data"):
         if old != data:
@@ -96,8 +96,8 @@ class _Trial:
             self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         except Exception as error:  # ONNX Runtime's kinds share no narrower base
             raise NotImplementedError(
-                f"export_onnx: ONNX Runtime cannot run the model. The node's name gives the module and the op; "
-                f"it has the most forms for float32. {error}"
+                f"export_onnx: ONNX Runtime cannot run the model. The node's name gives the module and the "
+                f"op; it has the most forms for float32. {error}"
             ) from None
 
     def require(self, arrays: list[Array], expected: list[Array], sizes: Sizes) -> None:

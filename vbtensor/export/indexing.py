@@ -60,7 +60,7 @@ def scatter(
     mode: Any,
     **_: Any,
 ) -> Value:
-    """As `ScatterElements` on rows, since ONNX Runtime's `ScatterND` shares repeated indices among threads."""
+    """As `ScatterElements` on the rows of a table, which takes repeated indices in order."""
     n, batch = dimension_numbers, indices.shape[:-1]
     limits = x.shape if mode == lax.GatherScatterMode.CLIP else None
     index = _indices(

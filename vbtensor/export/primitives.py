@@ -15,8 +15,8 @@ from .drawing import Drawing, Value
 _ALIKE = {
     "neg": "Neg", "mul": "Mul", "add_any": "Add", "logistic": "Sigmoid",
     **{name: name.capitalize() for name in (
-        "abs", "sign", "floor", "ceil", "exp", "log", "sqrt", "erf", "sin", "cos", "tan", "asin", "acos", "atan",
-        "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "add", "sub", "div", "pow",
+        "abs", "sign", "floor", "ceil", "exp", "log", "sqrt", "erf", "sin", "cos", "tan", "asin", "acos",
+        "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "add", "sub", "div", "pow",
     )},
 }
 _COMPARISONS = {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}

@@ -303,7 +303,7 @@ def _variance(x: Any, *, axis: Any, keepdims: bool, ddof: int) -> Any:
     return jnp.square(x - x.sum(axis, keepdims=True) / count).sum(axis, keepdims=keepdims) / (count - ddof)
 
 
-# The kernels guard against overflow, and shape their derivatives, with steps that a deployer would not expect.
+# The kernels guard against overflow, and shape their derivatives, with steps that a file can do without.
 TWINS: dict[Any, Callable[..., Any]] = {
     elementwise.divide: jnp.true_divide,
     elementwise.maximum: jnp.maximum,

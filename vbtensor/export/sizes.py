@@ -35,7 +35,8 @@ class Axes:
             for axis, name in axes.items():
                 if self.example.setdefault(name, x.shape[axis]) != x.shape[axis] or not x.shape[axis]:
                     raise ValueError(
-                        f"export_onnx: the axes named {name!r} must have one length in the example, and not 0."
+                        f"export_onnx: the axes named {name!r} must have one length in the example, and not "
+                        "0."
                     )
 
     def _name_first_axes(self) -> None:
@@ -118,8 +119,8 @@ class Axes:
 
 def _parting(first: Sizes, a: Drawing, second: Sizes, b: Drawing) -> str:
     return (
-        f"the model runs other ops at {first} than at {second}, from {first_difference(a, b)} on. Python's loops "
-        "and branches are frozen; write them with vb.scan and vb.where"
+        f"the model runs other ops at {first} than at {second}, from {first_difference(a, b)} on. Python's "
+        "loops and branches are frozen; write them with vb.scan and vb.where"
     )
 
 
@@ -130,6 +131,7 @@ def _checked(dynamic: Any, owners: list[int]) -> Any:
         )
     if unknown := [argument for argument in dynamic if argument not in owners]:
         raise ValueError(
-            f"export_onnx: dynamic names argument {unknown[0]!r}, and those with tensors are {sorted(set(owners))}."
+            f"export_onnx: dynamic names argument {unknown[0]!r}, and those with tensors are "
+            f"{sorted(set(owners))}."
         )
     return dynamic

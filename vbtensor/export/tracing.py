@@ -1,4 +1,4 @@
-"""A model's ops at one size, as a JAX program in which each op is one step that keeps its name and options."""
+"""A model's ops at one size, as a JAX program in which each op is one step, with its name and options."""
 
 import contextlib
 import inspect
@@ -43,7 +43,7 @@ class Trace(NamedTuple):
 
 
 class Subject:
-    """A model and its example. `arrays` are the tensors in that, and `owners` the argument that each is in."""
+    """A model and its example. `arrays` are the tensors in that, and `owners` the argument of each."""
 
     def __init__(self, model: Callable[..., Any], args: Any) -> None:
         if not callable(model):
@@ -116,9 +116,10 @@ class Subject:
             ) from error
         if body.written:
             name = self._names.get(id(body.inputs[body.written[0]]))
+            deed = f"changes {name}" if name else "draws random numbers or changes a tensor"
             raise ValueError(
-                f"export_onnx: the model {f'changes {name}' if name else 'draws random numbers or changes a tensor'}"
-                ", which a file cannot. Put it in evaluation mode, and pass noise and state as arguments."
+                f"export_onnx: the model {deed}, "
+                "which a file cannot. Put it in evaluation mode, and pass noise and state as arguments."
             )
         for x in body.inputs:
             if id(x) not in self._values:
@@ -131,7 +132,7 @@ class Subject:
 
 
 def _natively(nest: Any) -> Any:
-    """With the library's tensors for an edge's. Opened as a nest, one of those would show its inner layout."""
+    """With the library's tensors for an edge's. As a nest, one of those shows its inner layout."""
     if isinstance(nest, Facade):
         return nest._native()
     if isinstance(nest, dict):

@@ -173,8 +173,8 @@ class Graph:
 
     def _frozen(self, values: Any, what: str = "the numbers") -> Frozen:
         return Frozen(
-            f"{self.d.source} is given {what} {list(values)!r:.200} at the sizes that were tried, and they follow "
-            "from those in no simple way. Compute them with tensors, as from vb.arange(n)"
+            f"{self.d.source} is given {what} {list(values)!r:.200} at the sizes that were tried, and they "
+            "follow from those in no simple way. Compute them with tensors, as from vb.arange(n)"
         )
 
 

@@ -130,7 +130,7 @@ def _in_cudnn(q: Array, k: Array, v: Array, mask: Array | None, *, causal: bool,
 def hiding_keys(attend: Any, q: Array, k: Array, v: Array, mask: Array, *, causal: bool, scale: float) -> Any:
     """Attention with a mask of keys, by `attend`, which takes none. cuDNN's own would be queries x keys.
 
-    A further feature is large in every query, and hugely negative in a hidden key. cuDNN takes them in eights.
+    A new feature is large in every query, and hugely negative in a hidden key. cuDNN takes them in eights.
     """
     keep = jnp.broadcast_to(mask, (*k.shape[:2], 1, k.shape[2])).swapaxes(2, 3)
 
