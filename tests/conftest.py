@@ -1,5 +1,6 @@
 import gc
 import os
+from collections import Counter
 
 import jax
 import jaxlib.version
@@ -22,6 +23,15 @@ def pytest_addoption(parser):
     parser.addoption("--check-leaks", action="store_true", help="run tests/compiler under jax.checking_leaks")
     parser.addoption("--xla-only", action="store_true", help="run as on a machine without a C++ compiler")
     parser.addoption("--optimized", action="store_true", help="have XLA make the code it makes for users")
+    parser.addoption(
+        "--quarter", type=int, metavar="N", help="of a test with over 30 cases, run the N-th quarter"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if (turn := config.getoption("--quarter")) is not None:
+        cases = Counter(item.function for item in items)
+        items[:] = [x for i, x in enumerate(items) if cases[x.function] <= 30 or i % 4 == turn % 4]
 
 
 def pytest_configure(config):

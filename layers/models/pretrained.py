@@ -47,11 +47,10 @@ def load_tokenizer(source: Source, revision: str | None = None) -> Any:
         raise ImportError("Turning text into tokens needs tokenizers. Run: pip install tokenizers") from None
     path = pretrained_file(source, "tokenizer.json", revision)
     try:
-        tokenizer = Tokenizer.from_file(str(path))
+        settings = json.loads(path.read_bytes()) | {"padding": None, "truncation": None}
+        tokenizer = Tokenizer.from_str(json.dumps(settings))
     except Exception as error:  # it raises no narrower kind
         raise ValueError(f"load_tokenizer: {path} cannot be read: {error}") from None
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # needed from version 1.0 on
 
 

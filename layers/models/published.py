@@ -137,7 +137,10 @@ class Published(vb.Module):
             raise ValueError(f"{who}: the config.json of {str(source)!r} has more layers than its weights.")
         types, empty = _without_weights(lambda: cls._built(config["model_type"], **options, **settings))
         axes, wanted = empty._their_axes(), {}
-        for name, kind in types.items():
+        # The largest come first, while there is room for their copies.
+        largest_first = sorted(types, key=lambda name: -types[name].size)
+        for name in largest_first:
+            kind = types[name]
             key, layer = _current(empty._their_name(name), family), name.partition(".")[0]
             entry = stored.pop(key, None)
             if layer in new or (entry is None and layer in optional):
@@ -182,8 +185,6 @@ class Published(vb.Module):
         elif rules is not None:
             raise ValueError(f"{who}: rules say how to split over a mesh. Pass mesh= too.")
 
-        # The largest come first, while there is room for their copies.
-        largest_first = sorted(types, key=lambda name: -types[name].size)
         model: Self = vb.combine({name: read(name) for name in largest_first}, empty)
         untrained = dict.fromkeys(name.partition(".")[0] for name in types if name not in wanted)
         model._initialise(*(getattr(model, layer) for layer in untrained))

@@ -16,7 +16,8 @@ from vbtensor.extend import as_native
 
 def served(entry):
     model, arrays = zoo.built(entry, True)
-    return partial(vb.jit(vb.no_grad(as_native(model).eval())), *arrays[:-1])
+    native = as_native(model.eval())
+    return lambda model=model: vb.jit(vb.no_grad(native))(*arrays[:-1])  # which keeps the model alive
 
 
 STEPS = {

@@ -273,7 +273,7 @@ def test_local_lists_dicts_and_pure_libraries_leave_a_step_compiled():
         return named
 
     f(X)
-    assert f.report()[3:] == ("compiled", None)
+    assert f.report()[3:5] == ("compiled", None)
 
 
 def test_several_devices_give_the_plain_result_and_say_so():

@@ -50,7 +50,7 @@ def test_only_the_answers_are_labels(base):
     assert sample["labels"] == ([-100] * 4 + [8, 3])[1:] + [-100] * 4 + [8, 3]
 
 
-def test_a_chat_model_learns_an_answer_across_ctrl_c(base, tmp_path, capsys, monkeypatch):
+def test_a_chat_model_learns_an_answer_across_ctrl_c(base, tmp_path, capsys, monkeypatch, request):
     model = Llama(**SIZES)
     layers.init.normal_(model.lm_head.weight)
     model.save_pretrained(base)
@@ -58,6 +58,10 @@ def test_a_chat_model_learns_an_answer_across_ctrl_c(base, tmp_path, capsys, mon
         "\ufeff" + f"{json.dumps({'messages': HELLO})}\r\n\r\n" * 9, "utf-8"
     )
     command = [str(data), "--model", str(base), "--out", str(tmp_path), "--epochs", "12", "--lr", "0.01"]
+    before = signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # a background job starts by ignoring it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="130"):
         patch.setattr(
             training.EarlyStopping,

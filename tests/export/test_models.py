@@ -40,7 +40,7 @@ def test_a_cnn_is_the_nodes_that_one_expects(exported):
     )  # fmt: skip
     graph = exported(model, *normal((1, 28, 28, 1), (5, 28, 28, 1)))
     assert " ".join(node.op_type for node in graph.node) == (
-        "Transpose Conv Relu MaxPool Conv Relu MaxPool Transpose Reshape MatMul Add Relu MatMul Add"
+        "Reshape Conv Relu MaxPool Conv Relu MaxPool Transpose Reshape MatMul Add Relu MatMul Add"
     )
     assert {each.name for each in graph.initializer} > model.state_dict().keys()
     assert [each.dim_param or each.dim_value for each in graph.output[0].type.tensor_type.shape.dim] == [

@@ -97,3 +97,32 @@ def test_peft_loads_ours_trains_alike_and_saves_for_us(tmp_path):
     theirs.save_pretrained(tmp_path / "theirs")
     loaded = layers.load_lora(fresh(), tmp_path / "theirs")
     np.testing.assert_allclose(loaded(IDS).numpy(), theirs(ids).logits.detach().numpy(), atol=1e-5)
+
+
+def test_a_frozen_weight_has_no_optimizer_state_until_it_trains(mode):
+    def start():
+        vb.manual_seed(0)
+        layer = layers.add_lora(layers.Linear(80, 80), 2)
+        optimizer = training.AdamW(layer.named_parameters(), 0.1)
+
+        @mode
+        def step():
+            layer(vb.ones(1, 80)).square().sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+        return layer, optimizer, step
+
+    (layer, optimizer, step), (twin, other, its_step) = start(), start()
+    step()
+    frozen, before = optimizer.state_dict(), layer.weight.numpy()
+    assert "exp_avg.weight" not in frozen["param_groups"][0]["state"]
+    layer.requires_grad_(), twin.requires_grad_()
+    step()
+    np.testing.assert_allclose(abs(layer.weight.numpy() - before), 0.1, atol=1e-3)  # Adam's first step
+    twin.load_state_dict(layer.state_dict())
+    other.load_state_dict(optimizer.state_dict())
+    step(), its_step()
+    assert twin.weight.tolist() == layer.weight.tolist()
+    other.load_state_dict(frozen)
+    assert not other.state_dict()["param_groups"][0]["state"]["exp_avg.weight"].any()

@@ -251,7 +251,7 @@ LOSSES = [
     Row(
         "linear_cross_entropy",
         (A, MATRIX, MATRIX[0]),
-        lambda x, weight, bias: vb.linear_cross_entropy(x, weight, LABELS, bias),
+        lambda x, weight, bias: vb.linear_cross_entropy(x, weight, LABELS, bias).astype(x.dtype),
         lambda xp, x, weight, bias: -(np.eye(5)[LABELS] * f.log_softmax(xp, x @ weight + bias)).sum() / 3,
     ),
     row("cross_entropy/options", (A,), LABELS, WEIGHT, 0, label_smoothing=0.1, formula=_smoothed),

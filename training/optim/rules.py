@@ -139,7 +139,7 @@ class RuleGroup(RuleState, ParamGroup):
         if rate is None:
             raise ValueError("the saved run had a schedule, which is code and was not saved; pass it as lr")
         settings = self._checked(self.settings | {k: v for k, v in saved.items() if k not in ("lr", "state")})
-        values = checked_state(saved, self.shapes_under(settings))
+        values = checked_state(saved, self.shapes_under(settings, saved["state"]))
 
         def load() -> None:
             self.settings, self.rate = settings, rate

@@ -34,13 +34,13 @@ class _Members:
 
     params: dict[str, Tensor]
     tensors: dict[str, Tensor]
-    owners: Mapping[str, str]
+    owners: dict[str, str]
 
 
 class ParameterState(Stateful):
     """Named `params`, and `tensors` that follow them when `Module.to` moves or casts them.
 
-    All state is made up front, so a compiled step updates it on the device. A subclass calls `allocate`,
+    State is made outside any trace, so a compiled step updates it on the device. A subclass calls `allocate`,
     and gives `dtypes`.
     """
 
@@ -84,7 +84,7 @@ class ParameterState(Stateful):
 
         Each lies beside the parameter that `owners` names for it, or else beside the first.
         """
-        old, self._members = self.tensors, _Members(self.params, {}, owners)
+        old, self._members = self.tensors, _Members(self.params, {}, dict(owners))
         for name, value in values.items():
             self.tensors[name] = old[name] if value is None else wrap(placed(value, self._home(name)))
         followers.add(self)

@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..core.context import context, no_grad
+from ..core.context import Mode, context, no_grad
 from ..core.dispatch import apply
 from ..core.dtypes import COMPLEX, DType, int32
 from ..core.spreading import laid_out, layout_of, whole_on
+from ..core.tracing import outside_traces
 from ..core.variable import Variable, wrap
 from ..kernels.optim.rule import Group, UpdateRule, optimizer_step, trial_step, unpack
 from .parameter_state import ParameterState, Trial, is_split, placed, values_of
@@ -110,20 +111,36 @@ class RuleState(ParameterState):
         plan.coefficients._write(astype(values, values.dtype)._read() if traced else placed(values))
         self._settings = tuple(settings.items())
 
-    def shapes_under(self, settings: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
-        """Those of `saved` with these settings."""
+    def shapes_under(
+        self, settings: Mapping[str, Any], state: Mapping[str, Any]
+    ) -> dict[str, tuple[int, ...]]:
+        """Those that a saved `state` must have. A large parameter that has taken no step may have none."""
+        counts = np.asarray(state.get("steps", ())).ravel()
+        holders = {name for name, count in zip(self.params, counts, strict=False) if count}
+        holders |= {key.partition(".")[2] for key in state}
         slots = self._plan.group.rule._slots(settings)
-        shapes = {f"{slot}.{name}": p.shape for slot in slots for name, p in self.params.items()}
+        names = [name for name in self.params if name in self.packed or name in holders]
+        shapes = {f"{slot}.{name}": self.params[name].shape for slot in slots for name in names}
         return {"steps": self.tensors["steps"].shape, **shapes}
 
     def _allocate_slots(self, steps: Any) -> None:
         slots = self._plan.group.slots
         params, small = self.params, [self.params[name] for name in self.packed]
-        large = [name for name, p in params.items() if name not in self.packed]
+        held = set(self._members.owners.values())
+        large = [n for n, p in params.items() if n not in self.packed and (p.requires_grad or n in held)]
         owners = {f"{slot}.{name}": name for slot in slots for name in large}
         own = {key: np.zeros(params[n].shape, self.dtype_beside(params[n])) for key, n in owners.items()}
         packs = {slot: np.zeros(sum(p.size for p in small), self.dtype_for(*small)) for slot in slots}
         self.allocate({"steps": steps, **own, **packs}, owners)
+
+    def _provide_for(self, name: str) -> None:
+        """A large parameter that was frozen gets its state only now. That outlives any trace."""
+        members, p = self._members, self.params[name]
+        for key in (f"{slot}.{name}" for slot in self._plan.group.slots):
+            if key not in members.tensors:
+                with Mode(capture=None), outside_traces():
+                    members.tensors[key] = wrap(placed(np.zeros(p.shape, self.dtype_beside(p)), p))
+                members.owners[key] = name
 
     def dtypes(self) -> dict[str, DType]:
         small = self.dtype_for(*(self.params[name] for name in self.packed))
@@ -145,7 +162,11 @@ class RuleState(ParameterState):
             )
             for slot in self._plan.group.slots
         }
-        super().load({**values, **packs})
+        given = {key.partition(".")[2] for key in values} - set(self.packed)
+        for name in filter(given.__contains__, self.params):
+            self._provide_for(name)
+        absent = {key: np.zeros(x.shape, x.dtype) for key, x in self.tensors.items() if key not in values}
+        super().load({**absent, **values, **packs})
 
     def stepped(self) -> list[tuple[Tensor, Tensor]]:
         """Each tensor that a step changes, with its new value."""
@@ -171,6 +192,8 @@ class RuleState(ParameterState):
         packed = dict(plan.group.packed)
         for i, (name, p) in enumerate(members.params.items()):
             if (gradient := p.grad) is not None:
+                if i not in packed:
+                    self._provide_for(name)
                 own = [] if i in packed else [members.tensors[f"{slot}.{name}"] for slot in plan.group.slots]
                 active.append(i)
                 written += p, *own
