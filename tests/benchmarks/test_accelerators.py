@@ -8,16 +8,15 @@ import jax
 import pytest
 
 import vbtensor as vb
+import vbtensor.torch as torch
 from benchmarks import accelerator, gpu_check, zoo
 from benchmarks.workloads import lstm
 from vbtensor.compiler.program import Program
-from vbtensor.extend import as_native
 
 
 def served(entry):
     model, arrays = zoo.built(entry, True)
-    native = as_native(model.eval())
-    return lambda model=model: vb.jit(vb.no_grad(native))(*arrays[:-1])  # which keeps the model alive
+    return partial(vb.no_grad(vb.jit(model.eval()).__call__), *map(torch.tensor, arrays[:-1]))
 
 
 STEPS = {

@@ -36,3 +36,15 @@ def test_nothing_counted_gives_0_and_bad_input_is_named():
         vb.linear_cross_entropy(x, weight, [0, 4])
     with pytest.raises(ValueError, match=r"\(classes, in\)"):
         vb.linear_cross_entropy(x, weight, [0, 1], transposed=True)
+
+
+def test_a_bfloat16_weight_gives_the_loss_and_gradients_of_float32():
+    vb.manual_seed(0)
+    halves = [vb.randn(shape).astype(vb.bfloat16) for shape in ((40, 64), (1100, 64))]
+    results = []
+    for dtype in vb.bfloat16, vb.float32:
+        leaves = [vb.tensor(x, dtype, requires_grad=True) for x in halves]
+        loss = vb.linear_cross_entropy(*leaves, np.arange(40), transposed=True)
+        results.append([y.float().numpy() for y in (loss, *vb.grad(loss, leaves))])
+    for found, wanted in zip(*results, strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=2**-7, atol=1e-6)

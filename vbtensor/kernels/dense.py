@@ -33,7 +33,8 @@ def column_sums(grad: Array) -> Array:
 
 
 def suits(x: Array, weight: Array, bias: Array | None, ending: Ending, *, transposed: bool) -> bool:
-    if x.ndim < 2 or weight.ndim != 2 or x.dtype != weight.dtype or not jnp.issubdtype(x.dtype, jnp.floating):
+    is_alike = x.dtype == weight.dtype or (x.dtype, weight.dtype) == (jnp.float32, jnp.bfloat16)
+    if x.ndim < 2 or weight.ndim != 2 or not is_alike or not jnp.issubdtype(x.dtype, jnp.floating):
         return False
     depth, columns = weight.shape[:: -1 if transposed else 1]
     exact = x.shape[-1] == depth and (bias is None or (bias.shape, bias.dtype) == ((columns,), x.dtype))

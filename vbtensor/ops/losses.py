@@ -128,7 +128,10 @@ def linear_cross_entropy(
             f"{labels.dtype}."
         )
     labels, ignored = _within_classes(name, labels, sides[1], ignore_index)
-    operands = *working_in(layer_dtype(matrix), x, matrix, offset), labels
+    x, matrix, offset = working_in(layer_dtype(matrix), x, matrix, offset)
+    if context.autocast is None and x.dtype.itemsize < 4:  # so that the logits are not rounded
+        x, offset = cast(x, float32), cast(offset, float32)
+    operands = x, matrix, offset, labels
     options = {"transposed": bool(transposed), "ignore_index": ignored, "reduction": reduction}
     loss = apply(long_loss.linear_cross_entropy, *operands, **options)
 
