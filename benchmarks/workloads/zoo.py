@@ -112,7 +112,7 @@ for _name, _entry in zoo.SERVED.items():
 @workload
 def bfloat16():
     """A compiled step under autocast. PyTorch takes part on a CPU that has bfloat16 instructions."""
-    for name in ("mobilenet", "resnet_26", "llama_192"):
+    for name in ("mobilenet", "resnet_26", "resnext_32", "vit_small", "mlp_1024", "llama_192"):
         ours = partial(zoo.set_up, "training", zoo.TRAINED[name], True, wrap=vb.jit)
         contenders, targets = {OURS: partial(ours, half=True), "our float32": ours}, {"our float32": 0.91}
         if cpu_has("avx512_bf16") or cpu_has("amx_bf16"):

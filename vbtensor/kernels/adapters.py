@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from . import dense, native
@@ -39,13 +38,12 @@ def _backward(
     return [d_x, dense.product(x, grad, (True, False)), *others]  # XLA drops that of a frozen weight
 
 
-_passes = two_passes(
-    "adapted", _plain, Form("cpu", _forward, source="product", widens=True, reads_half=1), _backward, inputs=4
-)
+_passes = two_passes("adapted", _plain, Form("cpu", _forward, source="product"), _backward, inputs=4)
 
 
 def _suits_cpp(x: Array, weight: Array, down: Array, up: Array, *, scale: float) -> bool:
-    is_alike = x.dtype == weight.dtype and down.dtype == up.dtype == jnp.promote_types(x.dtype, "float32")
+    """In half precision the layer's own product is quicker apart."""
+    is_alike = x.dtype == weight.dtype == down.dtype == up.dtype
     return is_alike and dense.is_worth_packing(math.prod(x.shape[:-1]), *weight.shape)
 
 
@@ -56,5 +54,5 @@ def _in_cpp(x: Array, *weights: Array, scale: float) -> Any:
 _adapted = Tuned(
     "adapted_linear",
     lambda *arrays, scale: _plain(*arrays, scale=scale)[0],
-    Form("cpu", _in_cpp, _suits_cpp, "product", widens=True, whole=True),
+    Form("cpu", _in_cpp, _suits_cpp, "product", whole=True),
 )

@@ -9,6 +9,7 @@ from jax import Array
 
 from . import native
 from .endings import Ending, ended, shows_in_result
+from .precision import at_least_float32
 from .tuned import Form
 from .two_passes import two_passes
 
@@ -27,7 +28,8 @@ def product(a: Array, b: Array, transposed: tuple[bool, bool] = (False, False)) 
 
 def column_sums(grad: Array) -> Array:
     """Of a matrix. It has no derivative."""
-    result, settings = jax.ShapeDtypeStruct(grad.shape[1:], grad.dtype), jnp.zeros(2, grad.dtype)
+    working = jnp.promote_types(grad.dtype, jnp.float32)
+    result, settings = jax.ShapeDtypeStruct(grad.shape[1:], working), jnp.zeros(2, working)
     sums: Array = native.call("product", "dense_backward", result, grad, grad, settings, ending=0)
     return sums
 
@@ -59,8 +61,11 @@ def _plain(
     return [y, y if shows_in_result(ending) else z] if keeps and ending else [y]
 
 
-def _forward(*arrays: Array, ending: int, transposed: bool, keeps: bool) -> Any:
-    y = jax.ShapeDtypeStruct((len(arrays[0]), len(arrays[2])), arrays[0].dtype)
+def _forward(
+    x: Array, weight: Array, bias: Array, settings: Array, *, ending: int, transposed: bool, keeps: bool
+) -> Any:
+    arrays = x, weight, at_least_float32(bias), settings
+    y = jax.ShapeDtypeStruct((len(x), len(bias)), x.dtype)
     results = [y, y] if keeps and not shows_in_result(ending) else [y]
     found = native.call("product", "dense", results, *arrays, ending=ending, transposed=(False, transposed))
     return [found[0], found[-1]] if keeps and ending else list(found)
@@ -80,7 +85,13 @@ def _backward(
     grad = rest[-1]
     if ending:
         d_bias, grad = native.call(
-            "product", "dense_backward", [bias, grad], *rest, settings, ending=ending, overwrite={1: 1}
+            "product",
+            "dense_backward",
+            [at_least_float32(bias), grad],
+            *rest,
+            settings,
+            ending=ending,
+            overwrite={1: 1},
         )
     else:
         d_bias = column_sums(grad)
@@ -91,7 +102,7 @@ def _backward(
 _dense = two_passes(
     "dense",
     _plain,
-    Form("cpu", _forward, source="product", widens=True, reads_half=1),
+    Form("cpu", _forward, source="product", widens=True, halves=True, reads_half=1),
     _backward,
     inputs=3,
     fixed=1,

@@ -33,13 +33,13 @@ def _forward(*arrays: Array, ending: int) -> Any:
 
 
 def _backward(*arrays: Array, ending: int) -> Any:
-    return native.call("gate", "gate_backward", list(arrays[:2]), *arrays, ending=ending, overwrite={3: 0})
+    return native.call("gate", "gate_backward", list(arrays[:2]), *arrays, ending=ending)
 
 
 _passes = two_passes(
     "gate",
     lambda x, values, settings, ending: [multiply(ended(x, settings, ending), values)],
-    Form("cpu", _forward, source="gate", widens=True),
+    Form("cpu", _forward, source="gate", widens=True, halves=True),
     _backward,
     inputs=2,
     fixed=1,
@@ -53,5 +53,5 @@ def _in_cpp(x: Array, values: Array, *, ending: Ending) -> Any:
 _gate = Tuned(
     "gate",
     lambda x, values, ending: multiply(ending(x), values),
-    Form("cpu", _in_cpp, _suits_cpp, "gate", widens=True, whole=True),
+    Form("cpu", _in_cpp, _suits_cpp, "gate", widens=True, halves=True, whole=True),
 )

@@ -27,7 +27,9 @@ def _plain_linear(x: Array, weight: Array, bias: Array | None, ending: Ending, *
 
 
 _linear = Tuned(
-    "linear", _plain_linear, Form("cpu", dense.run, dense.suits, "product", widens=True, whole=True)
+    "linear",
+    _plain_linear,
+    Form("cpu", dense.run, dense.suits, "product", widens=True, halves=True, whole=True),
 )
 
 

@@ -13,6 +13,7 @@ from jax import Array, lax
 from jax.interpreters import ad
 from jax.typing import ArrayLike
 
+from . import native
 from .tuned import Form, Tuned
 
 
@@ -181,6 +182,16 @@ def _sweeps(
     return loop(sweep, iterations, start.reshape(nx, -1), cells.reshape(nx, -1)).reshape(start.shape)
 
 
+def _suits_cpp(start: Array, rhs: Array, cells: Array, *_: Array, iterations: int) -> bool:
+    """A few sweeps to a pass need a band of some dozen rows in the cache."""
+    return cells.dtype == jnp.uint8 and start.size >= 2**15 and start.shape[2] <= 2048
+
+
+def _in_cpp(*operands: Array, iterations: int) -> Array:
+    field: Array = native.call("jacobi", "jacobi", operands[:1] * 2, *operands, sweeps=iterations)[0]
+    return field
+
+
 def _tangent_of_scalar(position: int, tangent: Array, *inputs: Array, iterations: int) -> Array:
     """For `alpha` or `beta`: one run of the loop in forward mode gives the slope of every cell."""
     start, rhs, cells, *scalars = inputs
@@ -213,7 +224,12 @@ def _transpose(
 
 
 # Operands: start, rhs, cells, alpha, beta.
-_solve = Tuned("jacobi_stencil7", partial(_sweeps, _plain_loop), Form("cpu", partial(_sweeps, _cpu_loop)))
+_solve = Tuned(
+    "jacobi_stencil7",
+    partial(_sweeps, _plain_loop),
+    Form("cpu", _in_cpp, _suits_cpp, "jacobi"),
+    Form("cpu", partial(_sweeps, _cpu_loop)),
+)
 _solve.terms(
     lambda tangent, start, rhs, *rest, **options: _solve(tangent, jnp.zeros_like(rhs), *rest, **options),
     lambda tangent, start, rhs, *rest, **options: _solve(jnp.zeros_like(rhs), tangent, *rest, **options),

@@ -11,6 +11,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from ..core.context import context
+from ..core.dtypes import bfloat16
 from . import native
 from .precision import at_least_float32
 
@@ -39,6 +40,7 @@ class Form(NamedTuple):
     source: str | None = None  # the file in `native/` that it calls, without ".cc"
     takes_empty: bool = False
     widens: bool = False  # the C++ takes half precision too, as float32
+    halves: bool = False  # and is given its operands as they are, if the first is bfloat16
     reads_half: int | None = None  # the place of an operand that it takes as bfloat16, with no copy
     whole: bool = False  # it is made of kernels with rules, which fall back by themselves where they must
 
@@ -92,7 +94,7 @@ class Tuned:
                 and not (portable and foreign)
                 and (form.takes_empty or 0 not in sizes)
                 and form.when(*operands, **options)
-                and (form.source is None or native.has(form.source, arrays, form.widens))
+                and (form.source is None or native.has(form.source, arrays, form.widens, form.halves))
             ):
                 return form
         return None
@@ -197,9 +199,10 @@ class Tuned:
 
 
 def _in_float32(form: Form, operands: Sequence[Any], options: dict[str, Any], types: Sequence[Any]) -> Any:
-    """The C++ computes in no half precision, so that is widened, and its results are rounded."""
+    """Half precision that the C++ does not read is widened, and the results are rounded."""
+    as_given = form.halves and operands[0].dtype == bfloat16
     widened = [
-        x if i == form.reads_half and x.dtype == jax.numpy.bfloat16 else jax.tree.map(at_least_float32, x)
+        x if as_given or (i == form.reads_half and x.dtype == bfloat16) else jax.tree.map(at_least_float32, x)
         for i, x in enumerate(operands)
     ]
     results, tree = jax.tree.flatten(form.run(*widened, **options))

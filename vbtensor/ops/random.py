@@ -20,7 +20,7 @@ from ..core.dtypes import FLOATS, INEXACT, INTEGERS, DTypeLike, as_dtype, float3
 from ..core.faults import Range
 from ..core.tracing import is_traced, uncommitted
 from ..core.variable import Variable
-from ..kernels.dropout import dropout as dropout_kernel
+from ..kernels.dropout import dropout as dropout_kernel, normal, uniform
 from ..kernels.elementwise import divide
 from .arguments import Shape, as_array, as_float, as_int, as_shape, checked_indices, dtype_or
 from .creation import finish, like, tensor
@@ -115,6 +115,11 @@ def _draw(key: jax.Array, *, sampler: Any, shape: tuple[int, ...], dtype: Any) -
     # Drawn flat: XLA takes far longer to compile Threefry for an array with many axes.
     if sampler is jax.random.uniform and np.dtype(dtype).kind == "c":
         return jax.lax.complex(*_draw(key, sampler=sampler, shape=(2, *shape), dtype=jnp.finfo(dtype).dtype))  # type: ignore[no-untyped-call]
+    if sampler is jax.random.uniform and dtype == float32:
+        return uniform(key, math.prod(shape)).reshape(shape)
+    if sampler is jax.random.normal and jnp.promote_types(dtype, float32) == float32:
+        # Drawn in half precision, the tails would be cut off.
+        return normal(key, math.prod(shape)).astype(dtype).reshape(shape)
     flat: jax.Array = sampler(_typed(key), (math.prod(shape),), dtype)
     return flat.reshape(shape)
 
@@ -137,12 +142,7 @@ def randn(
     *shape: Shape, dtype: DTypeLike | None = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
     """Samples from the standard normal distribution."""
-    return _floats("randn", _normal, shape, dtype, device, requires_grad)
-
-
-def _normal(key: jax.Array, shape: tuple[int, ...], dtype: Any) -> jax.Array:
-    """Drawn in half precision, the tails would be cut off."""
-    return jax.random.normal(key, shape, jnp.promote_types(dtype, jnp.float32)).astype(dtype)
+    return _floats("randn", jax.random.normal, shape, dtype, device, requires_grad)
 
 
 def rand_like(
@@ -283,7 +283,7 @@ def sample(distribution: str, shape: Shape, dtype: DTypeLike, shift: float, scal
         raise TypeError(f"{distribution}_: only a float tensor can be filled, and this is {as_dtype(dtype)}.")
     key, sizes = next_key(), as_shape(distribution, [shape])
     if is_traced(key._read()):
-        sampler = jax.random.uniform if distribution == "uniform" else _normal
+        sampler = jax.random.uniform if distribution == "uniform" else jax.random.normal
         return apply(_draw, key, sampler=sampler, shape=sizes, dtype=as_dtype(dtype)) * scale + shift  # type: ignore[no-any-return]
     generator = np.random.default_rng(key.numpy())
     draw = generator.random if distribution == "uniform" else generator.standard_normal

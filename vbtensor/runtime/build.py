@@ -18,7 +18,7 @@ from .files import cache_folder, checked, replacing, with_checksum
 
 # No -ffast-math: it would assume that nothing is NaN or infinite.
 FLAGS = ("-std=c++17", "-O3", "-march=native", "-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden")
-_TYPES = {"float32": "float", "float64": "double"}
+_TYPES = {"float32": ["-DREAL=float"], "float64": ["-DREAL=double"], "bfloat16": ["-DREAL=float", "-DHALVES"]}
 
 
 @functools.cache
@@ -31,7 +31,7 @@ def compiler() -> tuple[str, ...] | None:
 
 def library(source: Path, dtype: str) -> ctypes.CDLL:
     """Raises `OSError` with the compiler's or the loader's complaint."""
-    flags = *FLAGS, f"-DREAL={_TYPES[dtype]}", "-isystem", jax.ffi.include_dir()
+    flags = *FLAGS, *_TYPES[dtype], "-isystem", jax.ffi.include_dir()
     files = source, *sorted(source.parent.glob("*.h")), Path(flags[-1], "xla/ffi/api/c_api.h")
     # The macros name the compiler's version and the CPU's instructions, since machines may share a home.
     inputs = _macros(FLAGS), " ".join(flags[:-1]).encode(), *(file.read_bytes() for file in files)

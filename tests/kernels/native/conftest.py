@@ -47,7 +47,8 @@ def natively():
 
     def run(kernels, function, *arrays):
         lowered = jax.jit(function).lower(*arrays)
-        assert [name for name in kernels.split() if f"@vbtensor_{name}_float" not in lowered.as_text()] == []
+        kind = "bfloat16" if getattr(arrays[0], "dtype", None) == jax.numpy.bfloat16 else "float"
+        assert [name for name in kernels.split() if f"@vbtensor_{name}_{kind}" not in lowered.as_text()] == []
         return lowered.compile()(*arrays)
 
     return run

@@ -153,6 +153,7 @@ def test_a_bad_pixel_reaches_only_the_results_that_read_it(value, normal, native
     ("x_shape", "outputs", "padding"),
     [
         ((7, 14, 14, 32), 64, SAME),
+        ((3, 14, 15, 9), 21, SAME),
         ((1, 17, 30, 19), 37, ((0, 0), (0, 0))),
         ((90, 9, 11, 17), 16, ((2, 0), (4, 3))),
         ((3, 13, 12, 128), 127, ((-1, 1), (1, -2))),
@@ -179,7 +180,9 @@ def test_a_filter_gradient_over_a_million_pixels_stays_accurate(natively):
     ("filters", "geometry", "kernel"),
     [
         ((3, 3, 16, 1024), Geometry(), "winograd_conv2d"),
-        ((3, 3, 15, 64), Geometry(), "conv2d"),
+        ((3, 3, 8, 16), Geometry(), "winograd_conv2d"),
+        ((3, 3, 7, 64), Geometry(), "conv2d"),
+        ((3, 3, 15, 15), Geometry(), "conv2d"),
         ((5, 5, 63, 200), Geometry(), "conv2d"),
         ((5, 5, 64, 64), Geometry(), None),
         ((3, 3, 128, 129), Geometry(), None),

@@ -27,9 +27,13 @@ model.gru = layers.GRU(32, 32)
 def gradients(x, grad):
     y = model.gru(model.rows(model.images(x)).reshape(9, -1, 32))[0].reshape(3, 3, -1, 32)
     vb.scaled_dot_product_attention(y, y, y, dropout_p=0.1).backward(grad)
+    with vb.autocast():
+        model.rows(model.images(x).float()).float().square().mean().backward()
 
 gradients(vb.randn(9, 29, 29, 3), vb.randn(3, 3, 100, 32))
-print(hashlib.sha256(b"".join(p.grad.numpy().tobytes() for p in model.parameters())).hexdigest())
+results = [p.grad for p in model.parameters()]
+results += [vb.jacobi_stencil7(vb.randn(70, 45, 50), None, None, 1, 0, 19)]
+print(hashlib.sha256(b"".join(x.numpy().tobytes() for x in results)).hexdigest())
 """
 
 

@@ -31,6 +31,7 @@ class _Row(NamedTuple):
     family: str  # a source file of `native/`, or one of `Layer.plan`'s families of XLA forms
     when: Callable[[Layer], bool]
     forms: Sequence[Any]  # the output, the input gradient, the filter gradient. None leaves it to later rows
+    halves: Callable[[Layer], bool] | None = None  # when the C++ reads and writes bfloat16 as it is
 
 
 def _by_pixel(x: Array) -> Array:
@@ -57,10 +58,10 @@ _PLAIN = plain.forward, plain.backward_input, plain.backward_filter
 _IN_CPP = [
     _Row("winograd", Layer.suits_cpp_winograd, [f"winograd_{name}" for name in _NAMES]),
     _Row("product", Layer.is_a_product, [
-        _pointwise_forward, _pointwise_backward_input, _pointwise_backward_filter]),
-    _Row("grouped", Layer.suits_cpp_groups, [f"grouped_{name}" for name in _NAMES]),
-    _Row("conv", Layer.suits_cpp_direct, [_NAMES[0], None, _NAMES[2]]),
-    _Row("conv", Layer.suits_cpp_input_gradient, [None, _NAMES[1], None]),
+        _pointwise_forward, _pointwise_backward_input, _pointwise_backward_filter], always),
+    _Row("grouped", Layer.suits_cpp_groups, [f"grouped_{name}" for name in _NAMES], always),
+    _Row("conv", Layer.suits_cpp_direct, [_NAMES[0], None, _NAMES[2]], Layer.is_one_wide_product),
+    _Row("conv", Layer.suits_cpp_input_gradient, [None, _NAMES[1], None], Layer.is_one_wide_product),
 ]
 _IN_XLA = [
     _Row("xla", always, _PLAIN),
@@ -105,9 +106,17 @@ def _tuned(part: int) -> Tuned:
     def in_cpp(source: str, form: Any) -> Any:
         return partial(_run_cpp, source, form, part) if isinstance(form, str) else form
 
+    def fits_halves(row: _Row, a: Array, b: Array, *, layer: Layer) -> bool:
+        return (
+            a.dtype == jnp.bfloat16
+            and fits(row, a, b, layer=layer)
+            and bool(row.halves and row.halves(layer))
+        )
+
     forms = [
-        Form("cpu", in_cpp(row.family, form), partial(fits, row), row.family, widens=True)
+        Form("cpu", in_cpp(row.family, form), partial(when, row), row.family, widens=True, halves=halves)
         for row in _IN_CPP
+        for when, halves in [(fits_halves, True), (fits, False)]
         if (form := row.forms[part])
     ]
     forms += [Form("cpu", in_xla(form), partial(fits, row)) for row in _IN_XLA if (form := row.forms[part])]
@@ -141,6 +150,7 @@ _backward_bias = Tuned(
         _has_many_pixels,
         "product",
         widens=True,
+        halves=True,
     ),
     Form("cpu", _sum_channels),
 )

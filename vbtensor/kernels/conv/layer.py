@@ -85,7 +85,8 @@ class Layer(NamedTuple):
             and self._is_dense()
             and 8 * tiles <= height * width
             and n * tiles >= 16
-            and min(inputs, outputs) >= 16
+            and min(inputs, outputs) >= FEW_CHANNELS
+            and max(inputs, outputs) >= 16
             and inputs * outputs <= 128**2
         )
 
@@ -93,6 +94,10 @@ class Layer(NamedTuple):
         pointwise = self.filters[:2] == (1, 1) and self._is_dense() and self.x[:3] == self.y[:3]
         padded = any(map(any, self.geometry.padding))
         return pointwise and not padded and is_worth_packing(math.prod(self.x[:3]), *self.filters[2:])
+
+    def is_one_wide_product(self) -> bool:
+        """In bfloat16 the patches are packed, which takes a few vectors of channels to repay."""
+        return self.geometry.groups == 1 and self.filters[3] >= 32 and not 4 < self.filters[2] < 32
 
     def suits_cpp_groups(self) -> bool:
         """Enough channels to fill a vector, in groups so narrow that a copy for each member is cheap."""

@@ -91,9 +91,9 @@ class Chunks {
   Index padded_size() const { return images_ * padded_.image; }
 
   // Copies what a chunk reads, with zeros around the image.
-  void pad(Chunk chunk, real* to) const {
+  void pad(Chunk chunk, stored* to) const {
     const Index channels = source_.shape(3);
-    pad_rows(chunk, to, [&](const real* from, real* to, Index count) {
+    pad_rows(chunk, to, [&](const stored* from, stored* to, Index count) {
       const Index run = padded_.pixel == channels ? count : 1;
       for (Index x = 0; x < count; x += run)
         std::copy_n(from + x * channels, run * channels, to + x * padded_.pixel);
@@ -104,27 +104,27 @@ class Chunks {
   template <typename Copy>
   void pad(Chunk chunk, real* to, const Copy& copy) const {
     const Index channels = source_.shape(3);
-    pad_rows(chunk, to, [&](const real* from, real* to, Index count) {
+    pad_rows(chunk, to, [&](const stored* from, real* to, Index count) {
       for (Index x = 0; x < count; ++x) copy(from + x * channels, to + x * padded_.pixel);
     });
   }
 
  private:
-  template <typename Copy>
-  void pad_rows(Chunk chunk, real* to, const Copy& copy) const {
+  template <typename T, typename Copy>
+  void pad_rows(Chunk chunk, T* to, const Copy& copy) const {
     const Steps from = steps_of(source_);
     const Index top = chunk.row * down_.stride + down_.lowest(),
                 left = chunk.column * across_.stride + across_.lowest();
     const Index begin = max<Index>(left, 0), end = min(across_.size, left + across_.span(chunk.columns));
     for (Index image = 0; image < chunk.images; ++image)
       for (Index y = top; y < top + down_.span(chunk.rows); ++y) {
-        real* row = to + image * padded_.image + (y - top) * padded_.row;
+        T* row = to + image * padded_.image + (y - top) * padded_.row;
         if (y < 0 || y >= down_.size || begin >= end) {
           std::fill_n(row, padded_.row, 0);
           continue;
         }
         std::fill_n(row, (begin - left) * padded_.pixel, 0);
-        copy(source_.data() + (chunk.image + image) * from.image + y * from.row + begin * from.pixel,
+        copy(source_.values() + (chunk.image + image) * from.image + y * from.row + begin * from.pixel,
              row + (begin - left) * padded_.pixel, end - begin);
         std::fill(row + (end - left) * padded_.pixel, row + padded_.row, 0);
       }
@@ -139,6 +139,7 @@ class Chunks {
   Index images_, rows_, columns_;
 };
 
+#ifndef HALVES
 // A task sums one share of the chunks for one block of the filters' rows. How the sum is split depends on the
 // shapes alone, so it rounds the same way on any number of threads.
 inline void sum_patches(const Call& call) {
@@ -171,6 +172,7 @@ inline void sum_patches(const Call& call) {
   });
   add_rows(others, shares - 1, size, filters.data());
 }
+#endif
 
 // In the input gradient, the cells that lie a stride apart are reached by the same taps. So each such grid is
 // a convolution of the gradient with a part of the filters, and no product is spent on the zeros between.
@@ -195,7 +197,7 @@ void each_grid(const Call& call, const Visit& visit) {
       Offsets rows, columns;
       const Axis down = grid(0, i, steps_of(filters).image, rows),
                  across = grid(1, j, steps_of(filters).row, columns);
-      visit(down, across, rows * columns, x.data() + i * cells.row + j * cells.pixel,
+      visit(down, across, rows * columns, x.values() + i * cells.row + j * cells.pixel,
             Steps{cells.image, strides[0] * cells.row, strides[1] * cells.pixel});
     }
 }
@@ -208,12 +210,12 @@ inline void repair_input_gradient(const Call& call) {
   const Index taps = filters.shape(0) * filters.shape(1), size = filters.size();
   std::atomic<bool> finite = true;
   call.parallel(size, 1 << 16, [&](Index begin, Index end) {
-    const real* part = filters.data() + begin;
+    const stored* part = filters.values() + begin;
     if (sum(end - begin, [=](Index i) { return 0 * load(part + i, end - begin - i); }) != 0) finite = false;
   });
   if (finite) return;
   auto weights = [&](Index tap, Index c) {
-    return filters.data() + (tap * members + c % members) * grad.shape(3) + c / members * outputs;
+    return filters.values() + (tap * members + c % members) * grad.shape(3) + c / members * outputs;
   };
   std::vector<Index> spoilt;
   for (Index c = 0; c < inputs; ++c) {
@@ -224,11 +226,9 @@ inline void repair_input_gradient(const Call& call) {
   }
   const Axis down = forward_axis(call, 0, x, grad, filters), across = forward_axis(call, 1, x, grad, filters);
   call.parallel(x.shape(0), [&](Index image) {
-    real* cells = x.data() + image * steps_of(x).image;
-    for (Index cell = 0; cell < down.size * across.size; ++cell)
-      for (Index c : spoilt) cells[cell * inputs + c] = 0;
+    std::vector<real> cells(steps_of(x).image);
     for (Index pixel = 0; pixel < down.count * across.count; ++pixel) {
-      const real* from = grad.data() + image * steps_of(grad).image + pixel * grad.shape(3);
+      const stored* from = grad.values() + image * steps_of(grad).image + pixel * grad.shape(3);
       for (Index tap = 0; tap < taps; ++tap) {
         Index i = pixel / across.count * down.stride + down.taps[tap / filters.shape(1)],
               j = pixel % across.count * across.stride + across.taps[tap % filters.shape(1)];
@@ -240,5 +240,7 @@ inline void repair_input_gradient(const Call& call) {
           });
       }
     }
+    for (Index at = 0; at < Index(cells.size()); at += inputs)
+      for (Index c : spoilt) store(x.values() + image * cells.size() + at + c, splat(cells[at + c]), 1);
   });
 }

@@ -1,4 +1,4 @@
-// Which values dropout keeps: those whose Threefry-2x32 draw (Salmon et al. 2011) is p or more, as in JAX.
+// The draws of Threefry-2x32 (Salmon et al. 2011), as in JAX. Dropout keeps a value whose draw is p or more.
 #pragma once
 
 #include "simd.h"
@@ -18,9 +18,15 @@ class Dropout {
   // `use(i, stays)` for each vector of the `count` values from this place in the flat array on.
   template <typename Use>
   INLINE void draw(Index place, Index count, const Use& use) const {
+    fractions(place, count,
+              [&, least = least_](Index i, Flags bits) INLINED { use(i, Flags(bits >= least)); });
+  }
+
+  // The same with the draws themselves, in units of 2^-23.
+  template <typename Use>
+  INLINE void fractions(Index place, Index count, const Use& use) const {
     constexpr int kTurns[] = {13, 15, 26, 6, 17, 29, 16, 24}, kTogether = 4;
     const Word key[] = {key_[0], key_[1], key_[2]};
-    const std::int32_t least = least_;
     Words lanes;
     for (Index i = 0; i < kLanes; ++i) lanes[i] = i;
     for (Index first = 0; first < count; first += kTogether * kLanes) {
@@ -42,7 +48,7 @@ class Dropout {
         }
 #pragma GCC unroll 4
       for (int j = 0; j < kTogether; ++j)
-        if (first + j * kLanes < count) use(first + j * kLanes, Flags((Flags)((a[j] ^ b[j]) >> 9) >= least));
+        if (first + j * kLanes < count) use(first + j * kLanes, (Flags)((a[j] ^ b[j]) >> 9));
     }
   }
 

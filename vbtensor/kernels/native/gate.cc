@@ -14,8 +14,8 @@ void for_all(const Call& call, const Body& body) {
 
 KERNEL(gate) {
   const Activation activation(call, call.operand(2));
-  const real *x = call.operand(0).data(), *values = call.operand(1).data();
-  real* y = call.result(0).data();
+  const stored *x = call.operand(0).values(), *values = call.operand(1).values();
+  stored* y = call.result(0).values();
   for_all(call, [=](Index i, Index n)
                     INLINED { store(y + i, activation(load(x + i, n)) * load(values + i, n), n); });
 }
@@ -23,8 +23,9 @@ KERNEL(gate) {
 // With the result's gradient after those, to the gradients of x and of the values.
 KERNEL(gate_backward) {
   const Activation activation(call, call.operand(2));
-  const real *x = call.operand(0).data(), *values = call.operand(1).data(), *grad = call.operand(3).data();
-  real *d_x = call.result(0).data(), *d_values = call.result(1).data();
+  const stored *x = call.operand(0).values(), *values = call.operand(1).values(),
+               *grad = call.operand(3).values();
+  stored *d_x = call.result(0).values(), *d_values = call.result(1).values();
   for_all(call, [=](Index i, Index n) INLINED {
     const Vector z = load(x + i, n), d = load(grad + i, n);
     const Vector first = activation.backward(z, d * load(values + i, n)), second = d * activation(z);

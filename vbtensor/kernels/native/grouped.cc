@@ -32,13 +32,13 @@ struct Groups {
   Offsets patch(const Chunks& chunks) const { return chunks.taps * steps(inputs, pitch); }
 
   void pad(const Chunks& chunks, Chunks::Chunk chunk, real* padded) const {
-    chunks.pad(chunk, padded, [&](const real* from, real* to) INLINED {
+    chunks.pad(chunk, padded, [&](const stored* from, real* to) INLINED {
       if (inputs == 1 && outputs == 1)
         return for_vectors(channels, [=](Index c, Index n) INLINED { store(to + c, load(from + c, n)); });
       for (Index c = 0; c < pitch; c += kLanes) {
         const Index last = firsts[min(c + kLanes, channels) - 1], reach = last + inputs - firsts[c];
         if (last == firsts[c]) {
-          for (Index i = 0; i < inputs; ++i) store(to + i * pitch + c, splat(from[last + i]));
+          for (Index i = 0; i < inputs; ++i) store(to + i * pitch + c, splat(value_at(from + last + i)));
         } else if (reach <= kLanes) {
           Integers places;
           for (Index lane = 0; lane < kLanes; ++lane) places[lane] = firsts[c + lane] - firsts[c];
@@ -46,7 +46,8 @@ struct Groups {
           for (Integer i = 0; i < inputs; ++i) store(to + i * pitch + c, shuffled(values, places + i));
         } else {
           for (Index i = 0; i < inputs; ++i)
-            for (Index lane = c; lane < c + kLanes; ++lane) to[i * pitch + lane] = from[firsts[lane] + i];
+            for (Index lane = c; lane < c + kLanes; ++lane)
+              to[i * pitch + lane] = value_at(from + firsts[lane] + i);
         }
       }
     });
@@ -55,7 +56,7 @@ struct Groups {
 
 // `weights` has a row of whole vectors for each place in a patch.
 void correlate(const Call& call, const Groups& groups, const Chunks& chunks, const real* weights,
-               real* result, Steps apart) {
+               stored* result, Steps apart) {
   const Offsets targets = chunks.offsets(apart), patch = groups.patch(chunks);
   const Index pitch = groups.pitch, depth = patch.size();
   call.parallel(chunks.count(), [&, pitch, depth](Index index) {
@@ -64,7 +65,7 @@ void correlate(const Call& call, const Groups& groups, const Chunks& chunks, con
     groups.pad(chunks, chunk, padded);
     for (Index first = 0; first < chunk.size(); first += kTogether) {
       const real* from[kTogether];
-      real* to[kTogether];
+      stored* to[kTogether];
       for (Index p = 0; p < kTogether; ++p) {  // past the end, the last pixel is worked out again
         const Index pixel = min(first + p, chunk.size() - 1);
         from[p] = padded + chunks.pixels[pixel], to[p] = result + chunk.start(apart) + targets[pixel];
@@ -87,7 +88,7 @@ void correlate(const Call& call, const Groups& groups, const Chunks& chunks, con
 // Adds what some pixels give to kCount rows of the filters' gradient.
 template <int kCount>
 void sum_rows(const Groups& groups, const real* padded, const Index* pixels, const Index* patch,
-              const real* grad, Index count, real* total) {
+              const stored* grad, Index count, real* total) {
   const Index channels = groups.channels, pitch = groups.pitch;
   const real* from[kCount];
   for (int k = 0; k < kCount; ++k) from[k] = padded + patch[k];
@@ -113,11 +114,11 @@ KERNEL(grouped_conv2d) {
   Scratch weights(depth * groups.pitch);
   for (Index k = 0; k < depth; ++k)
     for_vectors(groups.channels, [&](Index c, Index n) {
-      store(weights + k * groups.pitch + c, load(filters.data() + k * groups.channels + c, n));
+      store(weights + k * groups.pitch + c, load(filters.values() + k * groups.channels + c, n));
     });
   correlate(call, groups,
             groups.chunks(x, forward_axis(call, 0, x, y, filters), forward_axis(call, 1, x, y, filters)),
-            weights, y.data(), steps_of(y));
+            weights, y.values(), steps_of(y));
 }
 
 KERNEL(grouped_conv2d_backward_input) {
@@ -125,12 +126,12 @@ KERNEL(grouped_conv2d_backward_input) {
   const Groups groups(call, grad.shape(3), x.shape(3));
   Offsets own(groups.channels);  // where each input channel has its weights in a tap
   for (Index c = 0; c < groups.channels; ++c) own[c] = c % groups.outputs * grad.shape(3) + groups.firsts[c];
-  each_grid(call, [&](Axis down, Axis across, const Offsets& taps, real* to, Steps apart) {
+  each_grid(call, [&](Axis down, Axis across, const Offsets& taps, stored* to, Steps apart) {
     const Offsets rows = taps * steps(groups.inputs, 1);
     std::vector<real> weights(rows.size() * groups.pitch);
     for (Index k = 0; k < Index(rows.size()); ++k)
       for (Index c = 0; c < groups.channels; ++c)
-        weights[k * groups.pitch + c] = filters.data()[rows[k] + own[c]];
+        weights[k * groups.pitch + c] = value_at(filters.values() + rows[k] + own[c]);
     correlate(call, groups, groups.chunks(grad, down, across), weights.data(), to, apart);
   });
   repair_input_gradient(call);
@@ -157,7 +158,7 @@ KERNEL(grouped_conv2d_backward_filter) {
           (rows == 9   ? sum_rows<9>
            : rows == 4 ? sum_rows<4>
                        : sum_rows<1>)(groups, padded, chunks.pixels.data() + first, patch.data() + k,
-                                      grad.data() + chunk.start(steps_of(grad)) + first * groups.channels,
+                                      grad.values() + chunk.start(steps_of(grad)) + first * groups.channels,
                                       min<Index>(32, chunk.size() - first),
                                       totals.data() + share * size + k * groups.pitch);
           k += rows;
@@ -166,5 +167,5 @@ KERNEL(grouped_conv2d_backward_filter) {
   });
   for (Index k = 0; k < depth; ++k)
     add_columns(totals.data() + k * groups.pitch, shares, size, groups.channels,
-                filters.data() + k * groups.channels);
+                filters.values() + k * groups.channels);
 }

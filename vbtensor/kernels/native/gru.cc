@@ -2,7 +2,7 @@
 #include "recurrence.h"
 
 // From (projected inputs, weight, h, bias, live) to (hidden states, h), then for each step the gates, the
-// candidate's part of the projected h, and the first h. The gates overwrite the inputs.
+// candidate's part of the projected h, and the first h.
 KERNEL(gru) {
   const Sizes s(call);
   const Index size = s.hidden;
@@ -21,15 +21,16 @@ KERNEL(gru) {
                size);
       for (Index sequence = begin; sequence < end; ++sequence) {
         const Index place = s.place(step, sequence);
-        const real* own = projected + (sequence - begin) * 3 * size;
+        const real *own = projected + (sequence - begin) * 3 * size,
+                   *inputs = call.operand(0).data() + place * 3 * size;
         real *gates = at(2, 3 * place), *part = at(3, place), *h = at(1, sequence);
         const bool live = call.operand(4).data()[place] != 0;
         for_vectors(2 * size, [=](Index i, Index n) INLINED {
-          store(gates + i, sigmoid(load(gates + i, n) + load(own + i, n) + load(bias + i, n)), n);
+          store(gates + i, sigmoid(load(inputs + i, n) + load(own + i, n) + load(bias + i, n)), n);
         });
         for_vectors(size, [=](Index i, Index n) INLINED {
           Vector from_h = load(own + 2 * size + i, n) + load(bias + 2 * size + i, n);
-          Vector candidate = tanh(load(gates + 2 * size + i, n) + load(gates + i, n) * from_h);
+          Vector candidate = tanh(load(inputs + 2 * size + i, n) + load(gates + i, n) * from_h);
           store(part + i, from_h, n), store(gates + 2 * size + i, candidate, n);
           if (live) store(h + i, candidate + load(gates + size + i, n) * (load(h + i, n) - candidate), n);
         });

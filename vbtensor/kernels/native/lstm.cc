@@ -2,7 +2,7 @@
 #include "recurrence.h"
 
 // From (projected inputs, weight, h, c, live, bias) to (hidden states, h, c), then each step's gates and its
-// first h and c. The gates overwrite the inputs.
+// first h and c.
 KERNEL(lstm) {
   const Sizes s(call);
   const Index size = s.hidden;
@@ -20,18 +20,18 @@ KERNEL(lstm) {
       Index first = s.place(step, begin);
       for (int i : {1, 2}) std::copy_n(at(i, begin, size), (end - begin) * size, at(i + 3, first, size));
       multiply({at(1, begin, size), rows.data(), along.data()}, weight,
-               {at(3, first, 4 * size), gate_rows.data()}, end - begin, size, true);
+               {at(3, first, 4 * size), gate_rows.data()}, end - begin, size);
       for (Index sequence = begin; sequence < end; ++sequence) {
         Index place = s.place(step, sequence);
-        const real* bias = call.operand(5).data();
+        const real *bias = call.operand(5).data(), *inputs = call.operand(0).data() + place * 4 * size;
         real *gates = at(3, place, 4 * size), *h = at(1, sequence, size), *c = at(2, sequence, size);
         for (Index gate = 0; gate < 4 * size; gate += size)
-          for_vectors(size, [=](Index i, Index n) {
-            Vector z = load(gates + gate + i, n) + load(bias + gate + i, n);
+          for_vectors(size, [=](Index i, Index n) INLINED {
+            Vector z = load(gates + gate + i, n) + load(inputs + gate + i, n) + load(bias + gate + i, n);
             store(gates + gate + i, gate == 2 * size ? tanh(z) : sigmoid(z), n);
           });
         if (call.operand(4).data()[place] != 0)
-          for_vectors(size, [=](Index i, Index n) {
+          for_vectors(size, [=](Index i, Index n) INLINED {
             auto gate = [=](int which) { return load(gates + which * size + i, n); };
             Vector cell = gate(1) * load(c + i, n) + gate(0) * gate(2);
             store(c + i, cell, n), store(h + i, gate(3) * tanh(cell), n);
@@ -66,7 +66,7 @@ KERNEL(lstm_backward) {
           std::fill_n(d_gates, 4 * size, 0);
           continue;
         }
-        for_vectors(size, [=](Index i, Index n) {
+        for_vectors(size, [=](Index i, Index n) INLINED {
           auto gate = [=](int which) { return load(d_gates + which * size + i, n); };
           Vector enter = gate(0), keep = gate(1), candidate = gate(2), show = gate(3),
                  c = load(before + i, n);

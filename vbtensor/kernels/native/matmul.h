@@ -4,6 +4,8 @@
 // image's patches, costs no copy.
 #pragma once
 
+#include <utility>
+
 #include "simd.h"
 
 using Offsets = std::vector<Index>;
@@ -25,16 +27,37 @@ inline Offsets operator*(const Offsets& outer, const Offsets& inner) {
 }
 
 // Entry (i, k) is data[rows[i] + columns[k]].
-struct Left {
-  const real* data;
+template <typename T>
+struct Entries {
+  const T* data;
   const Index *rows, *columns;
 };
+using Left = Entries<real>;
 
 // Entry (i, j) is data[rows[i] + j].
-struct Target {
-  real* data;
+template <typename T>
+struct Rows {
+  T* data;
   const Index* rows;
 };
+using Target = Rows<real>;
+
+// Where the CPU multiplies pairs of bfloat16, each `real` of both operands is two terms of the sum.
+#if defined(HALVES) && defined(__AVX512BF16__) && VECTOR_BYTES == 64
+constexpr Index kTerms = 2;
+
+INLINE void add_product(Vector& sum, const real* a, Vector b) {
+  Integer pair;
+  std::memcpy(&pair, a, sizeof pair);
+  Vector total = sum;
+  asm("vdpbf16ps %2, %1, %0" : "+v"(total) : "v"(Integers{} + pair), "v"(b));
+  sum = total;
+}
+#else
+constexpr Index kTerms = 1;
+
+INLINE void add_product(Vector& sum, const real* a, Vector b) { sum += *a * b; }
+#endif
 
 // A tile of the result, with a row of the right operand and one number of the left, fills the registers.
 #if VECTOR_BYTES == 64 || defined(__aarch64__)
@@ -74,15 +97,17 @@ class Right {
   }
   void fill(const real* from, const Index* rows, Index step, Index depth) const {
     // Rows are read from end to end, a few at a time, which lets the CPU fetch them ahead.
-    const Index whole = step == 1 ? panels() - 1 : 0;
-    for (Index k = 0; k < depth && whole; ++k) {
-      const real *row = from + rows[k], *later = from + rows[min(k + 4, depth - 1)];
-      for (Index panel = 0; panel < whole; ++panel) {
-        __builtin_prefetch(later + first_column(panel));
-        std::memcpy(data(panel) + k * kPanel * kLanes, row + first_column(panel), kPanel * sizeof(Vector));
-      }
+    const Index last = panels() - 1, rest = columns(last), width = whole_vectors(rest), size = depth_;
+    real *const to = data(0), *const end = data(last);
+    for (Index k = 0; k < depth && step == 1; ++k) {
+      const real *row = from + rows[k], *later = from + rows[min(k + 8, depth - 1)];
+      for (Index j = 0; j < first_column(last) + rest; j += 64 / sizeof(real)) __builtin_prefetch(later + j);
+      for (Index j = 0; j < first_column(last); j += kPanel * kLanes)
+        std::memcpy(to + j * size + k * kPanel * kLanes, row + j, kPanel * sizeof(Vector));
+      row += first_column(last);
+      for_vectors(rest, [=](Index j, Index n) INLINED { store(end + k * width + j, load(row + j, n)); });
     }
-    for (Index panel = whole; panel < panels(); ++panel) fill(panel, from, rows, step, depth);
+    for (Index panel = 0; panel <= last && step != 1; ++panel) fill(panel, from, rows, step, depth);
   }
   void fill(const Call& call, const real* from, const Index* rows, Index step) const {
     call.parallel(panels(), (1 << 15) / (kPanel * kLanes * depth_ + 1), [&](Index begin, Index end) {
@@ -123,9 +148,41 @@ class Right {
   Scratch data_;
 };
 
+// Memory that will be read soon. The tiles ask for it line by line as they compute, so that no one waits.
+class Ahead {
+ public:
+  using Lines = const char* const*;
+
+  void add(const void* data, Index bytes) {
+    const char* first = static_cast<const char*>(data);
+    for (Index at = -(reinterpret_cast<std::uintptr_t>(data) % 64); at < bytes; at += 64)
+      lines_.push_back(first + at);
+  }
+
+  // So many lines, or null if none is left.
+  Lines take(Index count) {
+    if (taken_ >= Index(lines_.size())) return lines_.clear(), taken_ = 0, nullptr;
+    if (taken_ + count > Index(lines_.size())) lines_.resize(taken_ + count, lines_.back());
+    return lines_.data() + std::exchange(taken_, taken_ + count);
+  }
+
+ private:
+  std::vector<const char*> lines_;
+  Index taken_ = 0;
+};
+
+// Short of registers, GCC would read the vector again for each product, which takes half as long again.
+INLINE Vector in_a_register(Vector v) {
+#if defined(__AVX512F__) || defined(__AVX__) && VECTOR_BYTES <= 32
+  asm("" : "+v"(v));
+#endif
+  return v;
+}
+
 // Up to kRows rows of the result, in one panel. Rows past `count` repeat the last and are not stored.
-template <int kRows, int kVectors>
-void multiply_tile(Left a, const real* b, Target c, Index count, Index depth, Index width, bool add) {
+template <int kRows, int kVectors, bool kFetches = false>
+void multiply_tile(Left a, const real* b, Target c, Index count, Index depth, Index width, bool add,
+                   Ahead::Lines lines) {
   Vector sums[kRows][kVectors] = {};
   const real* rows[kRows];
 #pragma GCC unroll 8
@@ -134,14 +191,21 @@ void multiply_tile(Left a, const real* b, Target c, Index count, Index depth, In
     for (Index j = 0; j < kVectors * kLanes; j += 64 / sizeof(real))
       __builtin_prefetch(c.data + c.rows[min(i, count - 1)] + j, 1);
   }
-#pragma GCC unroll 2
-  for (Index k = 0; k < depth; ++k, b += kVectors * kLanes) {
-    Index column = a.columns[k];
+  auto step = [&](Index column) INLINED {
+    Vector right[kVectors];
+#pragma GCC unroll 4
+    for (int j = 0; j < kVectors; ++j) right[j] = in_a_register(load(b + j * kLanes));
 #pragma GCC unroll 8
     for (int i = 0; i < kRows; ++i)
 #pragma GCC unroll 4
-      for (int j = 0; j < kVectors; ++j) sums[i][j] += rows[i][column] * load(b + j * kLanes);
+      for (int j = 0; j < kVectors; ++j) add_product(sums[i][j], rows[i] + column, right[j]);
+    b += kVectors * kLanes;
+  };
+  for (Index pair = 0; pair < depth / 2; ++pair) {
+    if (kFetches) __builtin_prefetch(lines[pair], 0, 2);
+    step(a.columns[2 * pair]), step(a.columns[2 * pair + 1]);
   }
+  if (depth % 2) step(a.columns[depth - 1]);
 #pragma GCC unroll 8
   for (int i = 0; i < kRows; ++i) {
     if (i >= count) break;
@@ -155,18 +219,22 @@ void multiply_tile(Left a, const real* b, Target c, Index count, Index depth, In
 }
 
 template <int kVectors>
-void multiply_panel(Left a, const real* b, Target c, Index rows, Index depth, Index width, bool add) {
+void multiply_panel(Left a, const real* b, Target c, Index rows, Index depth, Index width, bool add,
+                    Ahead* ahead) {
   constexpr int kRows = min<Index>(kSums / kVectors, kVectors == 1 ? 8 : 6);
   for (; rows > 0; rows -= kRows, a.rows += kRows, c.rows += kRows) {
-    auto tile = rows > 4 ? multiply_tile<kRows, kVectors> : multiply_tile<4, kVectors>;
-    tile(a, b, c, rows, depth, width, add);
+    const Ahead::Lines lines = ahead && rows > 4 && kVectors > 1 ? ahead->take(depth / 2) : nullptr;
+    auto tile = lines      ? multiply_tile<kRows, kVectors, (kVectors > 1)>
+                : rows > 4 ? multiply_tile<kRows, kVectors>
+                           : multiply_tile<4, kVectors>;
+    tile(a, b, c, rows, depth, width, add, lines);
   }
 }
 
 // c = a @ b, or with `add` c += a @ b, over the first `depth` rows of b. Panels from column `skip` on are
 // left out.
 inline void multiply(Left a, const Right& b, Target c, Index rows, Index depth, bool add = false,
-                     Index skip = std::numeric_limits<Index>::max()) {
+                     Index skip = std::numeric_limits<Index>::max(), Ahead* ahead = nullptr) {
   static constexpr decltype(&multiply_panel<1>) by_width[] = {multiply_panel<1>, multiply_panel<2>,
                                                               multiply_panel<3>, multiply_panel<kPanel>};
   for (Index panel = 0; panel < b.panels() && b.first_column(panel) < skip; ++panel) {
@@ -174,6 +242,6 @@ inline void multiply(Left a, const Right& b, Target c, Index rows, Index depth, 
     for (Index k = 0; k == 0 || k < depth; k += kLongestSum)
       by_width[b.vectors(panel) - 1]({a.data, a.rows, a.columns + k},
                                      b.data(panel) + k * b.vectors(panel) * kLanes, part, rows,
-                                     min(kLongestSum, depth - k), b.columns(panel), add || k);
+                                     min(kLongestSum, depth - k), b.columns(panel), add || k, ahead);
   }
 }

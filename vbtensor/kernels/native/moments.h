@@ -14,6 +14,14 @@ INLINE Doubles widened(const real* from) {
   return wide;
 }
 
+INLINE Doubles widened(const Half* from) {
+  std::uint32_t bits[kLanes / 2];
+  for (Index i = 0; i < kLanes / 2; ++i) bits[i] = std::uint32_t(from[i]) << 16;
+  real values[kLanes / 2];
+  std::memcpy(values, bits, sizeof bits);
+  return widened(values);
+}
+
 INLINE void add_to(double* total, Doubles more) {
   Doubles before;
   std::memcpy(&before, total, sizeof before);

@@ -74,14 +74,15 @@ class Table {
 struct Norm {
   Images images;
   Activation activation;
-  const real *x, *stored, *weight;
+  const stored* x;
+  const real *saved, *weight;
   Table table;
 
   explicit Norm(const Call& call)
       : images(call.operand(0), call.operand(1)),
         activation(call, call.operand(4)),
-        x(call.operand(0).data()),
-        stored(call.operand(1).data()),
+        x(call.operand(0).values()),
+        saved(call.operand(1).data()),
         weight(call.operand(2).data()),
         table(images, 4) {
     const real* bias = call.operand(3).data();
@@ -94,13 +95,14 @@ struct Norm {
   }
 
   Moments moments(Index sample, Index group) const {
-    return Moments(stored + sample * images.groups + group, images.samples * images.groups);
+    return Moments(saved + sample * images.groups + group, images.samples * images.groups);
   }
 };
 
 // One sample's part of a `Norm`, held by value so that no store can seem to change it.
 struct View {
-  const real *x, *table;
+  const stored* x;
+  const real* table;
   Index line;
   Activation activation;
 
@@ -120,12 +122,12 @@ struct View {
 // The option is `eps`.
 KERNEL(moments) {
   const Images images(call.operand(0), call.result(0));
-  const real* x = call.operand(0).data();
+  const stored* x = call.operand(0).values();
   const Index line = images.line, members = images.members, rows = images.size / images.channels;
   const Table firsts(images, 1);
   for (Index sample = 0; sample < images.samples; ++sample)
     for (Index c = 0; c < images.channels; ++c)
-      firsts.set(sample, c, {x[sample * images.size + c - c % members]});
+      firsts.set(sample, c, {value_at(x + sample * images.size + c - c % members)});
   std::vector<double> sums(images.samples * images.blocks * 2 * line);
   images.each_block(call, [&](Index sample, Index block, Index begin, Index end) {
     double *sum = sums.data() + block * 2 * line, *square = sum + line;
@@ -142,7 +144,7 @@ KERNEL(moments) {
       }
     for (; begin < end; begin += line)
       for (Index i = 0; i < min(line, end - begin); ++i) {
-        double gap = double(x[begin + i]) - first[i];
+        double gap = double(value_at(x + begin + i)) - first[i];
         sum[i] += gap, square[i] += gap * gap;
       }
   });
@@ -161,8 +163,8 @@ KERNEL(moments) {
 // A sixth operand is added before the activation.
 KERNEL(normalise) {
   const Norm norm(call);
-  const real* skip = call.operands() > 5 ? call.operand(5).data() : nullptr;
-  real* y = call.result(0).data();
+  const stored* skip = call.operands() > 5 ? call.operand(5).values() : nullptr;
+  stored* y = call.result(0).values();
   norm.images.each_block(call, [&](Index sample, Index, Index begin, Index end) {
     const Images images = norm.images;
     images.each_vector(begin, end, [=, v = View(norm, sample)](Index at, Index i, Index n) INLINED {
@@ -177,9 +179,9 @@ KERNEL(normalise_backward) {
   const Norm norm(call);
   const Images images = norm.images;
   const Index line = images.line, channels = images.channels, members = images.members;
-  const real *grad = call.operand(call.operands() - 1).data(),
-             *skip = call.operands() > 6 ? call.operand(5).data() : nullptr;
-  real *d_x = call.result(0).data(), *d_z = skip ? call.result(3).data() : d_x;
+  const stored *grad = call.operand(call.operands() - 1).values(),
+               *skip = call.operands() > 6 ? call.operand(5).values() : nullptr;
+  stored *d_x = call.result(0).values(), *d_z = skip ? call.result(3).values() : d_x;
   // A gate is too slow to work out twice.
   const bool keeps = skip || norm.activation.kind >= Activation::kSwish;
   std::vector<double> sums(images.samples * images.blocks * 2 * line);

@@ -61,21 +61,26 @@ KERNEL(max_pool2d) {
 KERNEL(max_pool2d_backward) {
   Array grad = call.operand(0), x = call.result(0);
   const Window window(call);
-  const Index width = x.shape(2), channels = x.shape(3), size = x.size() / x.shape(0);
-  Index places[128] = {};
-  for (Index i = 0; i < window.rows * window.columns; ++i)
-    places[i] = (i / window.columns * width + i % window.columns) * channels;
+  const Index height = x.shape(1), width = x.shape(2), channels = x.shape(3), size = x.size() / x.shape(0);
   call.parallel(x.shape(0), (1 << 16) / size, [=, &call](Index begin, Index end) {
     const real* from = grad.data() + begin * (grad.size() / grad.shape(0));
     const auto* winners = call.operand(1).data<std::int8_t>() + (from - grad.data());
     for (real* image = x.data() + begin * size; image < x.data() + end * size; image += size) {
       std::fill_n(image, size, 0);
-      for (Index i = 0; i < grad.shape(1); ++i)
-        for (Index j = 0; j < grad.shape(2); ++j, from += channels, winners += channels) {
-          Index corner =
-              ((i * window.down - window.top) * width + j * window.across - window.left) * channels;
-#pragma GCC unroll 4
-          for (Index c = 0; c < channels; ++c) image[corner + places[winners[c]] + c] += from[c];
+      for (Index line = 0; line < grad.shape(1); ++line)
+        for (Index column = 0; column < grad.shape(2); ++column, from += channels, winners += channels) {
+          const Index top = line * window.down - window.top, left = column * window.across - window.left;
+          const Index last_row = min(window.rows, height - top), last = min(window.columns, width - left);
+          for_vectors(channels, [=](Index c, Index n) INLINED {
+            Integers winner = {};
+            for (Index lane = 0; lane < n; ++lane) winner[lane] = winners[c + lane];
+            const Vector d = load(from + c, n);
+            for (Index i = max<Index>(-top, 0); i < last_row; ++i)
+              for (Index j = max<Index>(-left, 0); j < last; ++j) {
+                real* cell = image + ((top + i) * width + left + j) * channels + c;
+                store(cell, load(cell, n) + (winner == Integer(i * window.columns + j) ? d : Vector{}), n);
+              }
+          });
         }
     }
   });

@@ -1,5 +1,5 @@
 // Matrix products of any size, with either operand transposed, and a bias and an activation after them.
-// The right operand may be bfloat16.
+// The right operand may be bfloat16 where the left is not.
 #include "activation.h"
 #include "few_rows.h"
 #include "product.h"
@@ -25,32 +25,86 @@ struct Matrix {
 };
 
 template <typename Finish>
-void multiply_all(const Call& call, Matrix a, Matrix b, real* c, bool adds, const Finish& finish) {
+void multiply_all(const Call& call, Matrix a, Matrix b, stored* c, bool adds, const Finish& finish) {
   const Index rows = a.rows, depth = a.columns, columns = b.columns;
+  const stored* left = static_cast<const stored*>(a.data);
   if (rows < 8 && !a.is_turned && !adds) {
+    Scratch wide(rows * depth), sums(rows * columns);
+    for_vectors(rows * depth, [&](Index i, Index n) { store(wide + i, load(left + i, n), n); });
     auto stream = [&](auto few) { b.is_turned ? few.run_turned(call) : few.run(call); };
-    b.is_half ? stream(FewRows<Half>{a.reals(), b.halves(), c, rows, depth, columns})
-              : stream(FewRows<real>{a.reals(), b.reals(), c, rows, depth, columns});
-    for (Index row = 0; row < rows; ++row) finish(row, 0, columns);
+    b.is_half ? stream(FewRows<Half>{wide, b.halves(), sums, rows, depth, columns})
+              : stream(FewRows<real>{wide, b.reals(), sums, rows, depth, columns});
+    for (Index row = 0; row < rows; ++row) finish(row, 0, columns, sums + row * columns);
     return;
   }
   const Offsets a_rows = steps(rows, a.down()), a_columns = steps(depth, a.along()),
                 b_rows = steps(depth, b.down()), c_rows = steps(rows, columns);
   const Source right = {b.reals(), b_rows.data(), b.along(), b.halves()};
-  Product{{a.reals(), a_rows.data(), a_columns.data()}, right, {c, c_rows.data()}, rows, depth, columns, adds}
-      .run(call, finish);
+  Product{{left, a_rows.data(), a_columns.data()}, right, {c, c_rows.data()}, rows, depth, columns, adds}.run(
+      call, finish);
 }
 
-void multiply_all(const Call& call, Matrix a, Matrix b, real* c, bool adds = false) {
-  multiply_all(call, a, b, c, adds, [](Index, Index, Index) {});
+void multiply_all(const Call& call, Matrix a, Matrix b, stored* c, bool adds = false) {
+  multiply_all(call, a, b, c, adds, [=](Index row, Index column, Index count, const real* sums) {
+    stored* to = c + row * b.columns + column;
+    if (static_cast<const void*>(to) == sums) return;
+    for_vectors(count, [=](Index i, Index n) INLINED { store(to + i, load(sums + i, n), n); });
+  });
 }
 
 Matrix as_told(const Call& call, int i) {
   return Matrix(call.operand(i)).turned(call.option("transposed", i));
 }
 
+}  // namespace
+
+// The option `transposed` has a flag for each operand.
+KERNEL(product) { multiply_all(call, as_told(call, 0), as_told(call, 1), call.result(0).values()); }
+
+// From (a, b, bias, settings) to activation(a @ b + bias). Of two results, the last is without the
+// activation.
+KERNEL(dense) {
+  const Activation activation(call, call.operand(3));
+  stored *y = call.result(0).values(), *z = call.result(call.results() - 1).values();
+  const real* bias = call.operand(2).data();
+  const Index columns = call.operand(2).size();
+  multiply_all(call, as_told(call, 0), as_told(call, 1), z, false,
+               [=](Index row, Index column, Index count, const real* sums) {
+                 const Index at = row * columns + column;
+                 for_vectors(count, [=](Index i, Index n) INLINED {
+                   Vector sum = load(sums + i, n) + load(bias + column + i, n);
+                   if (z != y) store(z + at + i, sum, n);
+                   store(y + at + i, activation(sum), n);
+                 });
+               });
+}
+
+// From (what the activation was given, gradient, settings) to the gradients of the bias and, if there is a
+// second result, of that first operand.
+KERNEL(dense_backward) {
+  const Activation activation(call, call.operand(2));
+  const Index rows = call.operand(1).shape(0), columns = call.operand(1).shape(1),
+              pitch = whole_vectors(columns);
+  const Index height = even(rows, std::clamp<Index>((1 << 16) / columns, 16, kLongestSum), 1);
+  const stored *z = call.operand(0).values(), *grad = call.operand(1).values();
+  stored* d_z = call.results() > 1 ? call.result(1).values() : nullptr;
+  Scratch sums(divide_up(rows, height) * pitch);
+  call.parallel(rows, height, [&](Index begin, Index end) {
+    real* sum = sums + begin / height * pitch;
+    std::fill_n(sum, pitch, 0);
+    for (Index at = begin * columns; at < end * columns; at += columns)
+      for_vectors(columns, [=](Index i, Index n) INLINED {
+        Vector d = load(grad + at + i, n);
+        if (d_z) store(d_z + at + i, d = activation.backward(load(z + at + i, n), d), n);
+        store(sum + i, load(sum + i) + d);
+      });
+  });
+  add_columns(sums, divide_up(rows, height), pitch, columns, call.result(0).data());
+}
+
+#ifndef HALVES
 // low = x @ down * scale, and y = x @ weight + low @ up.
-void adapt(const Call& call, Matrix x, Matrix weight, Matrix down, Matrix up, real* low, real* y) {
+static void adapt(const Call& call, Matrix x, Matrix weight, Matrix down, Matrix up, real* low, real* y) {
   Matrix narrow = x;
   narrow.data = low, narrow.columns = down.columns;
   multiply_all(call, x, down, low);
@@ -59,11 +113,6 @@ void adapt(const Call& call, Matrix x, Matrix weight, Matrix down, Matrix up, re
   multiply_all(call, x, weight, y);
   multiply_all(call, narrow, up, y, true);
 }
-
-}  // namespace
-
-// The option `transposed` has a flag for each operand.
-KERNEL(product) { multiply_all(call, as_told(call, 0), as_told(call, 1), call.result(0).data()); }
 
 // From (x, weight, down, up) to (y, low).
 KERNEL(adapted) {
@@ -82,42 +131,4 @@ KERNEL(adapted_backward) {
   adapt(call, grad, turned(1), turned(3), turned(2), room, call.result(0).data());
   multiply_all(call, turned(0), d_low, call.result(1).data());
 }
-
-// From (a, b, bias, settings) to activation(a @ b + bias). Of two results, the last is without the
-// activation.
-KERNEL(dense) {
-  const Activation activation(call, call.operand(3));
-  real *y = call.result(0).data(), *z = call.result(call.results() - 1).data();
-  const real* bias = call.operand(2).data();
-  const Index columns = call.operand(2).size();
-  multiply_all(call, as_told(call, 0), as_told(call, 1), z, false, [=](Index row, Index column, Index count) {
-    const Index at = row * columns + column;
-    for_vectors(count, [=](Index i, Index n) INLINED {
-      Vector sum = load(z + at + i, n) + load(bias + column + i, n);
-      store(z + at + i, sum, n), store(y + at + i, activation(sum), n);
-    });
-  });
-}
-
-// From (what the activation was given, gradient, settings) to the gradients of the bias and, if there is a
-// second result, of that first operand.
-KERNEL(dense_backward) {
-  const Activation activation(call, call.operand(2));
-  const Index rows = call.operand(1).shape(0), columns = call.operand(1).shape(1),
-              pitch = whole_vectors(columns);
-  const Index height = even(rows, std::clamp<Index>((1 << 16) / columns, 16, kLongestSum), 1);
-  const real *z = call.operand(0).data(), *grad = call.operand(1).data();
-  real* d_z = call.results() > 1 ? call.result(1).data() : nullptr;
-  Scratch sums(divide_up(rows, height) * pitch);
-  call.parallel(rows, height, [&](Index begin, Index end) {
-    real* sum = sums + begin / height * pitch;
-    std::fill_n(sum, pitch, 0);
-    for (Index at = begin * columns; at < end * columns; at += columns)
-      for_vectors(columns, [=](Index i, Index n) INLINED {
-        Vector d = load(grad + at + i, n);
-        if (d_z) store(d_z + at + i, d = activation.backward(load(z + at + i, n), d), n);
-        store(sum + i, load(sum + i) + d);
-      });
-  });
-  add_columns(sums, divide_up(rows, height), pitch, columns, call.result(0).data());
-}
+#endif

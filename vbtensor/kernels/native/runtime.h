@@ -1,7 +1,8 @@
 // What a kernel sees of XLA: its arrays, its options and the thread pool.
 //
-// A source file is compiled once for each dtype, with `REAL` defined as float or double. This uses XLA's C
-// interface, since including the C++ one would take longer than compiling any of the kernels.
+// A source file is compiled once for each dtype, with `REAL` defined as float or double. With `HALVES` too,
+// its large arrays are bfloat16. This uses XLA's C interface, since including the C++ one would take longer
+// than compiling any of the kernels.
 #pragma once
 
 #include <sched.h>
@@ -19,6 +20,12 @@
 #include "xla/ffi/api/c_api.h"
 
 using real = REAL;
+using Half = std::uint16_t;  // a bfloat16, which is the upper half of a float
+#ifdef HALVES
+using stored = Half;
+#else
+using stored = real;
+#endif
 using Index = std::int64_t;
 using std::max;
 using std::min;
@@ -38,6 +45,7 @@ struct Array {
   T* data() const {
     return static_cast<T*>(buffer->data);
   }
+  stored* values() const { return data<stored>(); }
   bool is_half() const { return buffer->dtype == XLA_FFI_DataType_BF16; }
   Index shape(int axis) const { return buffer->dims[axis]; }
   Index size() const {
@@ -48,18 +56,18 @@ struct Array {
 };
 
 // Scratch memory that starts on a cache line. It is not cleared.
-class Scratch {
+template <typename T>
+class Room {
  public:
-  explicit Scratch(Index size) : data_(static_cast<real*>(::operator new(size * sizeof(real) + 64))) {}
-  Scratch(const Scratch&) = delete;
-  ~Scratch() { ::operator delete(data_); }
-  operator real*() const {
-    return reinterpret_cast<real*>((reinterpret_cast<std::uintptr_t>(data_) + 63) & ~63);
-  }
+  explicit Room(Index size) : data_(::operator new(size * sizeof(T) + 64)) {}
+  Room(const Room&) = delete;
+  ~Room() { ::operator delete(data_); }
+  operator T*() const { return reinterpret_cast<T*>((reinterpret_cast<std::uintptr_t>(data_) + 63) & ~63); }
 
  private:
-  real* data_;
+  void* data_;
 };
+using Scratch = Room<real>;
 
 // One run of a kernel.
 class Call {
@@ -123,39 +131,56 @@ class Call {
   }
 
  private:
+  // Each thread begins with a stretch of the tasks of its own, and then helps with the others. So it reads
+  // memory in order, and mostly finds in its own cache what the kernel before wrote.
   struct Job {
+    struct alignas(64) Stretch {
+      std::atomic<Index> taken{0};
+    };
+
     Index count;
     const void* task;
     void (*run)(const void*, Index);
-    std::atomic<Index> next{0}, done{0};
+    std::vector<Stretch> stretches;
+    std::atomic<Index> helpers{0}, done{0};
     std::atomic<bool> failed{false};
 
-    void work() {
-      for (Index i; (i = next++) < count; ++done) {
-        try {
-          run(task, i);
-        } catch (const std::exception&) {
-          failed = true;
+    void work(Index own) {
+      const Index all = stretches.size();
+      Index finished = 0;
+      for (Index turn = own; turn < own + all; ++turn) {
+        const Index at = turn % all, begin = count * at / all, end = count * (at + 1) / all;
+        for (Index i; (i = begin + stretches[at].taken++) < end; ++finished) {
+          try {
+            run(task, i);
+          } catch (const std::exception&) {
+            failed = true;
+          }
         }
       }
+      done += finished;
     }
   };
 
   void share(Index count, const void* task, void (*run)(const void*, Index)) const {
+    if (count < 1) return;
     if (count == 1) return run(task, 0);
     // A helper may start after this call has returned. It then finds no task left, so only the job must last.
     using Held = std::shared_ptr<Job>;
-    Held job(new Job{count, task, run});
-    for (Index helpers = min(count, threads()) - 1; helpers > 0; --helpers) {
+    Held job(new Job{count, task, run, std::vector<Job::Stretch>(min(count, threads()))});
+    for (Index helpers = job->stretches.size() - 1; helpers > 0; --helpers) {
       Held* held = new (std::nothrow) Held(job);
       if (!held) break;
       XLA_FFI_ThreadPool_Schedule_Args args{};
       args.struct_size = XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE;
       args.ctx = frame_->ctx, args.data = held;
-      args.task = [](void* held) { (*std::unique_ptr<Held>(static_cast<Held*>(held)))->work(); };
+      args.task = [](void* held) {
+        const std::unique_ptr<Held> job(static_cast<Held*>(held));
+        (*job)->work(++(*job)->helpers);
+      };
       if (!succeeded(frame_->api->XLA_FFI_ThreadPool_Schedule(&args))) delete held;
     }
-    job->work();
+    job->work(0);
     while (job->done < count) sched_yield();
     if (job->failed) throw std::bad_alloc();
   }
@@ -178,8 +203,8 @@ class Call {
   static void ask_for_huge_pages(Array array) {
     constexpr std::uintptr_t kPage = 2 << 20;
     auto begin = reinterpret_cast<std::uintptr_t>(array.data());
-    auto end =
-        (begin + array.size() * (array.buffer->dtype == XLA_FFI_DataType_S8 ? 1 : sizeof(real))) & -kPage;
+    const Index each = array.buffer->dtype == XLA_FFI_DataType_S8 ? 1 : array.is_half() ? 2 : sizeof(real);
+    auto end = (begin + array.size() * each) & -kPage;
     begin = (begin + kPage - 1) & -kPage;
     if (end >= begin + 2 * kPage) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
   }

@@ -18,6 +18,12 @@
 #endif
 #endif
 
+// These have loads and stores of some lanes, which the address sanitizer would not check.
+#if !defined(__SANITIZE_ADDRESS__) && \
+    (VECTOR_BYTES == 64 && defined(__AVX512F__) || VECTOR_BYTES == 32 && defined(__AVX2__))
+#define HAS_MASKS
+#endif
+
 #define INLINED __attribute__((always_inline))  // for a lambda
 #define INLINE inline INLINED
 
@@ -36,6 +42,47 @@ INLINE Index whole_vectors(Index count) { return divide_up(count, kLanes) * kLan
 
 INLINE Vector splat(real x) { return x - Vector{}; }
 
+#ifdef HAS_MASKS
+// As the compilers' built-in functions, since <immintrin.h> takes longer to read than most kernels.
+typedef float Words __attribute__((vector_size(VECTOR_BYTES)));
+#if VECTOR_BYTES == 64
+INLINE std::uint16_t first_lanes(Index count) { return (1 << max<Index>(count, 0) * (1 + kDouble)) - 1; }
+
+INLINE Vector load_part(const real* from, Index count, real rest) {
+  return (Vector)__builtin_ia32_loadups512_mask((const float*)from, (Words)splat(rest), first_lanes(count));
+}
+
+INLINE void store_part(real* to, Vector v, Index count) {
+  __builtin_ia32_storeups512_mask((float*)to, (Words)v, first_lanes(count));
+}
+#else
+typedef int Mask __attribute__((vector_size(VECTOR_BYTES)));
+
+INLINE Mask first_lanes(Index count) {
+  return Mask{0, 1, 2, 3, 4, 5, 6, 7} < int(max<Index>(count, 0) * (1 + kDouble));
+}
+
+INLINE Vector load_part(const real* from, Index count, real rest) {
+  const Mask mask = first_lanes(count);
+  return (Vector)(mask ? __builtin_ia32_maskloadps256((const Words*)from, mask) : (Words)splat(rest));
+}
+
+INLINE void store_part(real* to, Vector v, Index count) {
+  __builtin_ia32_maskstoreps256((Words*)to, first_lanes(count), (Words)v);
+}
+#endif
+#else
+INLINE Vector load_part(const real* from, Index count, real rest) {
+  Vector part = splat(rest);
+  for (Index i = 0; i < count; ++i) part[i] = from[i];
+  return part;
+}
+
+INLINE void store_part(real* to, Vector v, Index count) {
+  for (Index i = 0; i < count; ++i) to[i] = v[i];
+}
+#endif
+
 // The first `count` lanes; the others are `rest`.
 INLINE Vector load(const real* from, Index count = kLanes, real rest = 0) {
   if (__builtin_expect(count >= kLanes, true)) {
@@ -43,32 +90,78 @@ INLINE Vector load(const real* from, Index count = kLanes, real rest = 0) {
     std::memcpy(&whole, from, sizeof whole);
     return whole;
   }
-  Vector part = splat(rest);
+  return load_part(from, count, rest);
+}
+
+typedef Half Halves __attribute__((vector_size(kLanes * sizeof(Half))));
+typedef std::uint32_t Bits __attribute__((vector_size(kLanes * sizeof(float))));
+typedef float Floats __attribute__((vector_size(kLanes * sizeof(float))));
+
+#if defined(HAS_MASKS) && defined(HALVES) && VECTOR_BYTES == 64 && defined(__AVX512BW__) && \
+    defined(__AVX512VL__)
+typedef short Shorts __attribute__((vector_size(32)));
+
+#ifdef __clang__
+using Masked = Shorts;
+#else
+using Masked = short;
+#endif
+
+INLINE Halves load_part(const Half* from, Index count) {
+  return (Halves)__builtin_ia32_loaddquhi256_mask((const Masked*)from, Shorts{}, first_lanes(count));
+}
+
+INLINE void store_part(Half* to, Halves v, Index count) {
+  __builtin_ia32_storedquhi256_mask((Masked*)to, (Shorts)v, first_lanes(count));
+}
+#else
+INLINE Halves load_part(const Half* from, Index count) {
+  Halves part = {};
   for (Index i = 0; i < count; ++i) part[i] = from[i];
   return part;
 }
 
-using Half = std::uint16_t;  // a bfloat16, which is the upper half of a float
+INLINE void store_part(Half* to, Halves v, Index count) {
+  for (Index i = 0; i < count; ++i) to[i] = v[i];
+}
+#endif
 
 INLINE Vector load(const Half* from, Index count = kLanes) {
-  typedef Half Halves __attribute__((vector_size(kLanes * sizeof(Half))));
-  typedef std::uint32_t Words __attribute__((vector_size(kLanes * sizeof(float))));
-  typedef float Floats __attribute__((vector_size(kLanes * sizeof(float))));
-  Halves halves = {};
-  if (count >= kLanes) {
+  Halves halves;
+  if (__builtin_expect(count >= kLanes, true)) {
     std::memcpy(&halves, from, sizeof halves);
   } else {
-    for (Index i = 0; i < count; ++i) halves[i] = from[i];
+    halves = load_part(from, count);
   }
-  return __builtin_convertvector((Floats)(__builtin_convertvector(halves, Words) << 16), Vector);
+  Bits bits;
+  for (Index i = 0; i < kLanes; ++i) bits[i] = halves[i];
+  return __builtin_convertvector((Floats)(bits << 16), Vector);
+}
+
+// To the nearest, and from a tie to the even one. A NaN stays one.
+INLINE void store(Half* to, Vector v, Index count = kLanes) {
+  const Floats floats = __builtin_convertvector(v, Floats);
+  const Bits bits = (Bits)floats, near = floats != floats ? bits | 1 << 22 : bits + 0x7FFF + (bits >> 16 & 1);
+  const Halves halves = __builtin_convertvector(near >> 16, Halves);
+  if (count >= kLanes) {
+    std::memcpy(to, &halves, sizeof halves);
+  } else {
+    store_part(to, halves, count);
+  }
+}
+
+// One value.
+template <typename T>
+INLINE real value_at(const T* from) {
+  if constexpr (std::is_same_v<T, real>) return *from;
+  return load(from, 1)[0];
 }
 
 INLINE void store(real* to, Vector v, Index count = kLanes) {
   if (count >= kLanes) {
     std::memcpy(to, &v, sizeof v);
   } else {
-    Vector part = v;  // a copy, so that only this branch keeps a vector in memory
-    for (Index i = 0; i < count; ++i) to[i] = part[i];
+    store_part(to, v, count);
   }
 }
 
@@ -166,7 +259,8 @@ inline void add_rows(const real* rows, Index count, Index size, real* total) {
 }
 
 // The sum of `count` rows of `size` values, which lie `pitch` apart.
-inline void add_columns(const real* rows, Index count, Index pitch, Index size, real* total) {
+template <typename T>
+void add_columns(const real* rows, Index count, Index pitch, Index size, T* total) {
   for_vectors(size, [&](Index i, Index n) {
     Vector whole = {};
     for (Index first = 0; first < count; first += 64) {

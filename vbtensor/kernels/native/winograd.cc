@@ -4,7 +4,7 @@
 //
 // Results that one bad value may have spoilt are worked out again directly, by the rules of conv_repair.py.
 //
-// The options are those of conv.h. Both sides need a vector of channels or more.
+// The options are those of conv.h.
 #include <deque>
 
 #include "conv.h"
@@ -64,13 +64,12 @@ real transform(real* const* from, real* const* to, Index channels) {
     return total;
   };
   Peak peak;
-  for (Index next = 0; next < channels; next += kLanes) {
-    Index c = min(next, channels - kLanes);  // the last vector may overlap the one before
+  for_vectors(channels, [&](Index c, Index n) INLINED {
     Vector line[kIn], half[kOut][kIn];
     for (int j = 0; j < kIn; ++j) {
 #pragma GCC unroll 6
       for (int i = 0; i < kIn; ++i) {
-        line[i] = load(from[i * kIn + j] + c);
+        line[i] = load(from[i * kIn + j] + c, n);
         if (!kTransposed) peak.see(line[i]);
       }
 #pragma GCC unroll 6
@@ -81,9 +80,9 @@ real transform(real* const* from, real* const* to, Index channels) {
       for (int j = 0; j < kIn; ++j) line[j] = half[i][j];
 #pragma GCC unroll 6
       for (int j = 0; j < kOut; ++j)
-        store(to[i * kOut + j] + c, mix(j, line) * real(kShort == 3 ? 1.0 / 576 : 1));
+        store(to[i * kOut + j] + c, mix(j, line) * real(kShort == 3 ? 1.0 / 576 : 1), n);
     }
-  }
+  });
   return peak.value();
 }
 

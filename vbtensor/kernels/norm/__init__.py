@@ -18,20 +18,25 @@ from . import cpp, plain
 def _plain_by_channel(
     x: Array, own: Array, weight: Array | None, bias: Array | None, skip: Array | None, ending: Ending
 ) -> Array:
-    y = plain.by_channel(x, own, weight, bias)
-    return ending(y if skip is None else y + skip)
+    y = plain.by_channel(at_least_float32(x), own, weight, bias)
+    return ending(y if skip is None else y + skip).astype(x.dtype)
 
 
-_measure = Tuned("channel_moments", plain.measure, Form("cpu", cpp.measure, cpp.suits, "norm"))
+_measure = Tuned(
+    "channel_moments", plain.measure, Form("cpu", cpp.measure, cpp.suits, "norm", widens=True, halves=True)
+)
 _measure.constant()
 _by_channel = Tuned(
-    "by_channel", _plain_by_channel, Form("cpu", cpp.by_channel, cpp.suits, "norm", whole=True)
+    "by_channel",
+    _plain_by_channel,
+    Form("cpu", cpp.by_channel, cpp.suits, "norm", widens=True, halves=True, whole=True),
 )
 _by_row = Tuned("by_row", plain.by_row, Form("cpu", cpp.by_row, cpp.suits_rows, "layer_norm", whole=True))
 
 
 def _as_one_sample(x: Array) -> Array:
-    return at_least_float32(x).reshape(1, math.prod(x.shape[:-1]), x.shape[-1])
+    x = x if x.dtype == jnp.bfloat16 else at_least_float32(x)  # every form reads bfloat16 as it is
+    return x.reshape(1, math.prod(x.shape[:-1]), x.shape[-1])
 
 
 def batch_statistics(

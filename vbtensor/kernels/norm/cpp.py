@@ -1,4 +1,4 @@
-"""The norms in C++ (`native/norm.cc`, `native/layer_norm.cc`), which take float32."""
+"""The norms in C++ (`native/norm.cc`, `native/layer_norm.cc`), which work in float32."""
 
 import math
 from typing import Any
@@ -21,18 +21,18 @@ def suits(x: Array, *others: Any, **_: object) -> bool:
 
 def _is_large(x: Array) -> bool:
     """XLA fuses a small norm with the ops around it."""
-    return x.dtype == jnp.float32 and x.size >= 2**13
+    return x.dtype in (jnp.float32, jnp.bfloat16) and x.size >= 2**13
 
 
 def measure(x: Array, *, groups: int, eps: float) -> Array:
-    result = jax.ShapeDtypeStruct((6, len(x), groups), x.dtype)
+    result = jax.ShapeDtypeStruct((6, len(x), groups), jnp.float32)
     found: Array = native.call("norm", "moments", result, x, eps=eps)
     return found
 
 
 def _filled(x: Array, weight: Array | None, bias: Array | None) -> list[Array]:
     return [
-        jnp.full(x.shape[-1], default, x.dtype) if given is None else given.astype(x.dtype).ravel()
+        jnp.full(x.shape[-1], default, jnp.float32) if given is None else given.astype(jnp.float32).ravel()
         for given, default in ((weight, 1), (bias, 0))
     ]
 
@@ -47,7 +47,8 @@ def by_channel(
 
 def _plain(x: Array, weight: Array, bias: Array, *rest: Array, ending: int) -> list[Array]:
     *skip, own, settings = rest
-    return [ended(sum(skip, plain.by_channel(x, own, weight, bias)), settings, ending)]
+    y = plain.by_channel(x.astype(jnp.float32), own, weight, bias)
+    return [ended(sum(skip, y), settings, ending).astype(x.dtype)]
 
 
 def _forward(x: Array, weight: Array, bias: Array, *rest: Array, ending: int) -> Any:
@@ -58,17 +59,18 @@ def _forward(x: Array, weight: Array, bias: Array, *rest: Array, ending: int) ->
 def _backward(x: Array, weight: Array, bias: Array, *rest: Array, ending: int) -> Any:
     *skip, own, settings, grad = rest
     operands, results = [x, own, weight, bias, settings, *skip, grad], [x, weight, bias, *skip]
-    overwrite = {len(operands) - 1: 3 if skip else 0}
-    return native.call("norm", "normalise_backward", results, *operands, ending=ending, overwrite=overwrite)
+    return native.call("norm", "normalise_backward", results, *operands, ending=ending)
 
 
-_FORM = Form("cpu", _forward, source="norm")
+_FORM = Form("cpu", _forward, source="norm", widens=True, halves=True)
 _by_channel = two_passes("normalise", _plain, _FORM, _backward, inputs=3, fixed=2)
 _with_skip = two_passes("normalise_add", _plain, _FORM, _backward, inputs=4, fixed=2)
 
 
 def suits_rows(x: Array, *others: Any, rank: int, **_: object) -> bool:
-    return _is_large(x) and math.prod(x.shape[-rank:]) >= 16
+    """XLA sums a wide row in several launches, so even one is worth the call."""
+    width = math.prod(x.shape[-rank:])
+    return (_is_large(x) and width >= 16) or (x.dtype == jnp.float32 and width >= 256)
 
 
 def by_row(x: Array, weight: Array | None, bias: Array | None, *, rank: int, **options: Any) -> Array:

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..precision import at_least_float32
 from ..scaling import unit_of
 from .moments import Moments, moments, standardised
 
@@ -25,7 +26,7 @@ def _in_groups(x: Array, groups: int) -> Array:
 
 
 def measure(x: Array, *, groups: int, eps: float) -> Array:
-    return jnp.stack(moments(_in_groups(x, groups), (1, 3), eps))[:, :, 0, :, 0]
+    return jnp.stack(moments(_in_groups(at_least_float32(x), groups), (1, 3), eps))[:, :, 0, :, 0]
 
 
 def by_channel(x: Array, own: Array, weight: Array | None, bias: Array | None) -> Array:

@@ -70,7 +70,7 @@ def _lstm_forward(
 ) -> Any:
     states = jax.ShapeDtypeStruct((len(inputs), *h.shape), h.dtype)
     results, operands = [states, h, c, inputs, states, states], [inputs, weight, h, c, live, bias]
-    return native.call("lstm", "lstm", results, *operands, reverse=reverse, overwrite={0: 3})
+    return native.call("lstm", "lstm", results, *operands, reverse=reverse)
 
 
 def _lstm_backward(*arrays: Array, reverse: bool) -> Any:
@@ -103,7 +103,7 @@ def _gru_forward(*arrays: Array, reverse: bool) -> Any:
     inputs, _, h, _, _ = arrays
     states = jax.ShapeDtypeStruct((len(inputs), *h.shape), h.dtype)
     results = [states, h, inputs, states, states]
-    return native.call("gru", "gru", results, *arrays, reverse=reverse, overwrite={0: 2})
+    return native.call("gru", "gru", results, *arrays, reverse=reverse)
 
 
 def _gru_backward(*arrays: Array, reverse: bool) -> Any:
