@@ -72,7 +72,15 @@ class KVCache(vb.Module):
 
 
 def _write_at(held: jax.Array, new: jax.Array, start: jax.Array) -> jax.Array:
-    return jax.lax.dynamic_update_slice_in_dim(held, new.astype(held.dtype), start, axis=2)
+    def write(held: jax.Array) -> jax.Array:
+        return jax.lax.dynamic_update_slice_in_dim(held, new.astype(held.dtype), start, axis=2)
+
+    def in_a_loop(held: jax.Array) -> Any:
+        """Of one turn. Else XLA writes again for each reader, into a copy of the whole cache."""
+        return jax.lax.fori_loop(start, start + 1, lambda _, held: write(held), held)
+
+    written: jax.Array = jax.lax.platform_dependent(held, cpu=in_a_loop, default=write)
+    return written
 
 
 class Rotary(vb.Module):

@@ -69,7 +69,7 @@ def stream(
 def _tokens(
     model: CausalLM, text: Tokens, count: int, sampling: Sampling, stop: Any, use_cache: bool
 ) -> Iterator[Tokens]:
-    context, known = model.context_length, 0
+    context, most_idle = model.context_length, MOST_IDLE  # at exit, globals may go before a stream
     capacity = _padded_length(text.shape[1] + count, 128, context)
     idle, weight = _idle.setdefault(model, {}), model.token_embedding.weight
     form = use_cache, len(text), capacity, len(model.blocks), weight.dtype, weight.device
@@ -81,29 +81,36 @@ def _tokens(
         layer._has_room = True
     ended = np.zeros((len(text), 1), bool)
     settings: Any = sampling
+
+    def sampled(tokens: vb.Tensor, length: int, memory: list[KVCache] | None) -> Any:
+        seen = None if sampling.penalty == 1 else _present(text, model.vocab_size)
+        return step(model, memory, tokens, np.array(length - 1, np.int32), seen, *settings)
+
+    def from_text() -> Any:
+        # A sliding window moves every token to a new position, so nothing can be reused.
+        memory, fresh = cache if text.shape[1] <= context else None, text[:, -context:]
+        length = fresh.shape[1]
+        width = capacity if memory is None else 1 if length == 1 else _padded_length(length, 16, context)
+        return sampled(vb.tensor(np.pad(fresh, [(0, 0), (0, width - length)]), vb.int32), length, memory)
+
     try:
-        for _ in range(count):
-            if cache is not None and text.shape[1] <= context:
-                fresh, memory = text[:, known:], cache
-                width = 1 if fresh.shape[1] == 1 else _padded_length(fresh.shape[1], 16, context)
-            else:  # a sliding window moves every token to a new position, so nothing can be reused
-                fresh, memory, width = text[:, -context:], None, capacity
-            padded = np.pad(fresh, [(0, 0), (0, width - fresh.shape[1])]).astype(np.int32)
-            last = np.array(fresh.shape[1] - 1, np.int32)
-            seen = None if sampling.penalty == 1 else _present(text, model.vocab_size)
-            token, finite = step(model, memory, padded, last, seen, *settings)
+        ahead = None
+        for left in reversed(range(count)):
+            token, finite = ahead or from_text()
+            # The next step is begun before this token is read, so that its Python overlaps the work.
+            ahead = sampled(token, 1, cache) if left and cache and text.shape[1] < context else None
             if not finite.item():
                 raise FloatingPointError(
                     "generate: the logits hold NaN or infinity. Check the model's weights."
                 )
             new = np.where(ended, text[:, -1:], token.numpy())
-            known, text, ended = text.shape[1], np.concatenate([text, new], axis=1), np.isin(new, stop)
+            text, ended = np.concatenate([text, new], axis=1), np.isin(new, stop)
             yield text[:, -1].astype(np.int64)
             if ended.all():
                 return
     finally:
         idle.setdefault(form, (step, cache))
-        for oldest in list(idle)[:-MOST_IDLE]:
+        for oldest in list(idle)[:-most_idle]:
             del idle[oldest]
 
 
@@ -128,8 +135,9 @@ def _next_token(
 ) -> tuple[vb.Tensor, vb.Tensor]:
     """What follows `tokens[:, last]`, as (batch, 1). Attention is causal, so it ignores the padding."""
     modes = [(module, module.training) for module in model.modules()]
+    modes = modes if any(mode for _, mode in modes) else []  # each write is made again at every call
     try:
-        hidden = model.eval().features(tokens, cache)
+        hidden = (model.eval() if modes else model).features(tokens, cache)
     finally:
         for module, mode in modes:
             module.training = mode
@@ -137,11 +145,12 @@ def _next_token(
         layer.length.sub_(tokens.shape[1] - 1 - last)  # the next tokens overwrite the padding
     logits = model.head(hidden[:, last]).astype(vb.float32)
     if seen is not None:
+        seen = seen | (tokens[:, last][:, None] == np.arange(logits.shape[-1], dtype=np.int32))
         logits = vb.where(seen, vb.where(logits < 0, logits * penalty, logits / penalty), logits)
     peak = logits.max(axis=-1, keepdims=True)
     finite = vb.isfinite(peak).all()
     if top_k == 1:
-        return logits.argmax(axis=-1)[:, None], finite
+        return logits.argmax(axis=-1)[:, None].astype(vb.int32), finite
     best, ids = vb.topk(logits, top_k) if top_k < logits.shape[-1] or top_p is not None else (logits, None)
     # The likeliest is set apart, as 0 / 0 would come of a temperature that rounds to 0.
     weights = vb.where(best < peak, vb.exp((best - peak) / temperature), 1)
@@ -149,7 +158,7 @@ def _next_token(
         before = vb.cumsum(weights, -1) - weights
         weights = vb.where((before < top_p * weights.sum(-1, keepdims=True)) | (before == 0), weights, 0)
     choice = vb.multinomial(weights, 1)
-    return choice if ids is None else vb.take_along_axis(ids, choice), finite
+    return (choice if ids is None else vb.take_along_axis(ids, choice)).astype(vb.int32), finite
 
 
 def _padded_length(length: int, least: int, most: int) -> int:

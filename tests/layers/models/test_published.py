@@ -1,12 +1,14 @@
 """Llama, BERT and ViT against `transformers`, through the files that each writes."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
 import vbtensor as vb
+from vbtensor.compiler import executable
 from vbtensor.layers.models import Bert, Llama, ViT
 
 SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -185,6 +187,28 @@ def test_prompts_of_different_lengths_and_stop_tokens(llama):
     assert [text.tolist() for text in llama.generate(prompts, 6, 0)] == alone
     stop = alone[0][7]
     assert llama.generate(prompts[0], 6, 0, stop=stop).tolist() == alone[0][: alone[0].index(stop, 5) + 1]
+
+
+def test_a_step_of_decoding_copies_no_cache(llama):
+    cache = llama.make_cache(1, 37)
+    for layer in cache:
+        layer._has_room = True
+    step = vb.jit(vb.no_grad(lambda token: llama.features(token, cache)))
+    step(np.ones((1, 1), "int32"))
+    text = next(reversed(executable._shared.values())).compiled.as_text()
+    shape = re.escape("[{},{},{},{}]".format(*cache[0].keys.shape))
+    assert re.search(rf"{shape}\S* parameter\(", text) and not re.search(rf"{shape}\S* copy\(", text)
+
+
+@pytest.mark.parametrize("use_cache", [True, False])
+def test_the_penalty_counts_every_token_so_far(llama, use_cache):
+    text = [1, 2, 3]
+    for _ in range(6):
+        logits = llama(np.pad([text], [(0, 0), (0, 9 - len(text))])).numpy()[0, len(text) - 1].copy()
+        logits[text] = np.where(logits[text] < 0, logits[text] * 50, logits[text] / 50)
+        text.append(int(logits.argmax()))
+    assert llama.generate(text[:3], 6, 0, use_cache=use_cache, repetition_penalty=50).tolist() == text
+    assert llama.generate(text[:3], 6, 0).tolist() != text
 
 
 def test_top_p_samples_among_the_fewest_tokens_with_that_share(llama):
