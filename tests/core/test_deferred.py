@@ -134,6 +134,28 @@ def test_a_new_length_in_every_batch_stops_compiling_steps(launches, monkeypatch
     assert (len(launches), len(set(launches))) == (3, 2)
 
 
+def test_a_weight_that_was_set_by_hand_does_not_split_the_first_step(launches):
+    model = layers.Sequential(layers.Linear(2, 2), layers.Tanh(), layers.Linear(2, 1))
+    with vb.no_grad():
+        model[2].weight.mul_(0.5)
+    optimizer = training.SGD(model.parameters())
+    for _ in range(2):
+        model(np.ones((3, 2), "f")).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    assert (len(launches), len(set(launches))) == (2, 1)
+
+
+def test_each_new_model_is_compiled_at_first_sight(launches, monkeypatch):
+    monkeypatch.setattr(deferred, "_FIRST_SIGHTS", 2)
+    for width in 1, 2, 3, 4:
+        model = layers.Linear(width, 1)
+        optimizer = training.SGD(model.parameters())
+        model(np.ones((3, width), "f")).sum().backward()
+        optimizer.step()
+    assert len(set(launches)) == 4
+
+
 @pytest.mark.parametrize(("lengths", "programs"), [([8, 9, 8, 9, 8, 9], 0), ([8, 8, 8, 8], 2)])
 def test_a_step_with_a_loop_is_compiled_only_if_it_comes_in_a_row(launches, lengths, programs):
     cell = layers.Linear(2, 2)

@@ -155,3 +155,13 @@ def test_jax_differentiates_a_module(model):
     assert sorted(np.linalg.norm(g.ravel()) for g in jax.tree.leaves(slopes)) == pytest.approx(
         sorted(sizes), 1e-4
     )
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_write_to_the_end_of_a_large_shared_array_is_seen(turned):
+    array = np.full((700, 600), np.nan, "float32")
+    array = array.T if turned else array
+    x = torch.from_numpy(array)
+    copied = x.clone()
+    array[-1, -1] = 3
+    assert x.nansum().item() == 3 and copied.nansum().item() == 0

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 
 from ..core.context import context, x64
+from ..core.deferred import begin_training
 from ..core.dtypes import COMPLEX, DOUBLES, WIDE, DType, float32, float64
 from ..core.spreading import laid_out, layout_of, on_host, whole_on
 from ..core.stateful import Stateful, followers
@@ -53,6 +54,7 @@ class ParameterState(Stateful):
                 )
             parameter._optimized = True
         keep_by_default()  # an eager step makes new weights and moments each time
+        begin_training()
         self._members = _Members(params, {}, {})
 
     def __setstate__(self, state: dict[str, Any]) -> None:

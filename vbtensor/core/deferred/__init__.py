@@ -158,6 +158,15 @@ def set_counts(seen: Mapping[str, int] | None = None, spent: float = 0) -> None:
     local.pending.seen, local.pending.spent = dict(seen or {}), spent
 
 
+def begin_training() -> None:
+    """A new optimizer's first two steps are new, but no sign that new ones keep coming.
+
+    What set its weights runs now, or the first step would break off at one of them and be compiled twice.
+    """
+    flush()
+    local.pending.spent = min(local.pending.spent, _FIRST_SIGHTS - 2)
+
+
 def _alive(values: Sequence[weakref.ref[Lazy]]) -> list[Lazy]:
     return [value for reference in values if (value := reference()) and value.record.stretch is None]
 

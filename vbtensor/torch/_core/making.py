@@ -124,7 +124,8 @@ def sharing(array: Array) -> Tensor:
             "A tensor cannot share an array with negative strides or another byte order. copy() it."
         )
     steps = None if array.flags.c_contiguous else tuple(step // size for step in array.strides)
-    made = wrap(from_host(np.array(array, as_dtype(array.dtype), order="C")), None, steps)
+    own = np.array(array, as_dtype(array.dtype), order="C", copy=True if array.nbytes <= SMALL else None)
+    made = wrap(from_host(own), None, steps)  # which copies a large one
     place = made._link = made._place()
     if steps is None:
         place.memory.share(np.asarray(array).reshape(-1))

@@ -18,7 +18,7 @@ import numpy as np
 import vbtensor as vb
 
 from ...core.variable import to_device_array
-from .host import transposed
+from .host import SMALL, transposed
 from .strides import Shape, packed
 
 if TYPE_CHECKING:
@@ -125,7 +125,7 @@ class Memory:
         if self.published != self.version():
             return self.publish()
         now, before = (region(flat, shape, strides, offset) for flat in (self.host, self.known))
-        if now.tobytes() != before.tobytes():
+        if not _has_same_bits(now, before):
             self.known = self.host.copy()
             values = region(self.known, self.shape, self.strides)
             self.held._write(to_device_array(values.transpose(self.order or tuple(range(values.ndim)))))
@@ -140,6 +140,14 @@ class Memory:
         is_ours = type(base) is np.ndarray and base.flags.owndata
         del base
         return is_ours and max(_holders(self.host), _holders(self.host.base)) <= _ALONE
+
+
+def _has_same_bits(a: Array, b: Array) -> bool:
+    """So a NaN equals itself. A large pair is compared piece by piece, which needs no copy of either."""
+    if a.nbytes <= SMALL:
+        return a.tobytes() == b.tobytes()
+    pieces: Any = np.nditer([a, b], ["external_loop", "buffered"], buffersize=2**15)
+    return all(x.tobytes() == y.tobytes() for x, y in pieces)
 
 
 def _holders(array: Any) -> int:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 import vbtensor as vb
 
 from ...core.context import context
+from ...core.deferred import begin_training
 from ...core.stateful import Stateful
 from ...runtime.allocator import keep_by_default
 from .._core.calls import operand
@@ -133,6 +134,7 @@ class Optimizer(Stateful):
             raise ValueError("some parameters appear in more than one parameter group")
         self.param_groups.append(param_group)
         _note_as_trained(params)
+        begin_training()
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         if context.guards is not None:
