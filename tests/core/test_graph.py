@@ -88,7 +88,7 @@ def test_a_value_that_a_skip_connection_uses_is_worked_out_once():
         return pool(skip).sum() + skip.square().sum()
 
     ops = as_eager(lambda x: vb.grad(both(x), [x, conv.bias]), images())
-    assert ops.count("conv2d") == ops.count("conv2d_backward") == 1 and FUSED not in ops
+    assert ops.count("conv2d_relu") == ops.count("conv2d_relu_backward") == 1 and FUSED not in ops
 
 
 def test_a_value_that_is_kept_has_its_gradient():

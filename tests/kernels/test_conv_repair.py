@@ -18,6 +18,7 @@ LAYERS = {
     "winograd 2": ((37, 6, 2, 100), (3, 3, 100, 110), ((1, 1), (1, 1))),
     "winograd 4": ((7, 16, 14, 33), (3, 3, 33, 41), ((2, 0), (1, 3))),
     "winograd 5": ((9, 14, 15, 33), (3, 3, 33, 41), ((1, 1), (1, 1))),
+    "winograd 4, wide": ((5, 16, 15, 133), (3, 3, 133, 141), ((1, 1), (1, 1))),
     "winograd 4 of 5": ((7, 15, 16, 19), (5, 5, 19, 37), ((2, 2), (2, 2))),
     "blocks 4": ((5, 20, 23, 3), (3, 6, 3, 19), ((1, 0), (2, 1))),
 }
@@ -80,7 +81,7 @@ def assert_as_plain(name, either_form, arrays):
 def test_each_layer_takes_the_form_that_it_is_here_for(name):
     layer = Layer(*LAYERS[name][:2], Geometry(padding=LAYERS[name][2]))
     assert name.startswith("{} {}".format(*layer.plan))
-    assert layer.suits_cpp_winograd() == (name in ("winograd 4", "winograd 5"))
+    assert layer.suits_cpp_winograd() == (name in ("winograd 4", "winograd 5", "winograd 4, wide"))
 
 
 @pytest.mark.parametrize("value", [np.nan, -np.inf, 1e8, -1e5])
@@ -95,10 +96,11 @@ def test_one_bad_value_in_any_operand_stays_where_the_plain_form_keeps_it(name, 
             assert_as_plain(name, either_form, arrays)
 
 
-def test_several_images_are_repaired(either_form):
-    x, filters, grad = operands("winograd 4")
-    x[0, 3, 3, 0], x[4, 9, 9, 9], x[6, 0, 0, 1], grad[2:4, 5, 5] = np.nan, 1e8, np.inf, 1e8
-    assert_as_plain("winograd 4", either_form, [x, filters, grad])
+@pytest.mark.parametrize("name", ["winograd 4", "winograd 4, wide"])
+def test_several_images_are_repaired(name, either_form):
+    x, filters, grad = operands(name)
+    x[0, 3, 3, 0], x[-3, 9, 9, -1], x[-1, 0, 0, 1], grad[2:4, 5, 5] = np.nan, 1e8, np.inf, 1e8
+    assert_as_plain(name, either_form, [x, filters, grad])
 
 
 def test_windows_of_zeros_give_zeros(either_form):

@@ -81,7 +81,27 @@ def test_a_norm_with_running_statistics_joins_a_convolution(size, x):
     assert "conv2d_batch_norm_hardtanh" in names
 
 
+@pytest.mark.parametrize("shape", [(4, 7, 10, 64), (64,)])
+@pytest.mark.parametrize("training", [True, False])
+def test_a_skip_joins_from_either_side(shape, training, x):
+    conv, norm = layers.Conv2D(64, 64, 1), layers.BatchNorm(64).train(training)
+    skip = vb.randn(shape, requires_grad=True)
+    names = fused_ops(lambda: vb.relu(skip + norm(conv(x.reshape(4, 7, 10, 64)))), x, skip, conv.weight)
+    assert ("batch_norm_add_relu" if training else "conv2d_batch_norm_add_relu") in names
+
+
+def test_a_second_operand_that_is_cut_off_from_the_gradient_stays_so(x):
+    layer = layers.BatchNorm(64)
+    fused_ops(lambda: vb.relu(x + layer(2 * x).detach()), x)
+
+
+def test_an_activation_joins_a_convolution(x):
+    conv = layers.Conv2D(64, 64, 3)
+    assert "conv2d_relu" in fused_ops(lambda: vb.relu(conv(x.reshape(4, 7, 10, 64))), x, *conv.parameters())
+
+
 @pytest.mark.parametrize("shape", [(4, 140, 64), (64,), ()])
 def test_a_gate_joins_values_of_any_shape(shape):
     x, values = (vb.randn(each, requires_grad=True) for each in ((4, 140, 64), shape))
     assert "swish_multiply" in fused_ops(lambda: vb.swish(x) * values, x, values)
+    assert "swish_multiply" in fused_ops(lambda: values * vb.swish(x), x, values)

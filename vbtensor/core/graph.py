@@ -15,7 +15,7 @@ import jax
 
 from . import rewrites
 from .deferred import Lazy, force
-from .op import Op, op_of
+from .op import Kernel, Op, op_of
 from .tape import Node
 from .tracing import Site, unwatched
 
@@ -124,28 +124,39 @@ class GraphNode(Node):
     def fuse(self) -> None:
         """Take over the work of the nodes before this one, if a rewrite fits them."""
         for kernels, fused in rewrites.ending_in(self.op.kernel):
-            chain = [self]
-            while len(chain) < len(kernels) and (before := chain[0]._sole_source()):
-                chain.insert(0, before)
-            if [node.op.kernel for node in chain] == list(kernels):
-                inputs, parents = list(chain[0].inputs or ()), list(chain[0].parents)
-                for node in chain[1:]:
-                    assert node.inputs is not None
-                    parents = [p if node.parents[0] else None for p in parents] + list(node.parents[1:])
-                    inputs += node.inputs[1:]
-                self.op = op_of(fused, tuple(item for node in chain for item in node.op.options.items()))
-                self.inputs, self.parents, self.site = inputs, parents, chain[0].site
+            if links := self._links(kernels[:-1]):
+                (first, _), *rest = links
+                inputs, parents = list(first.inputs or ()), list(first.parents)
+                for node, place in rest:
+                    parents = [p if node.parents[place] else None for p in parents]
+                    parents += [p for i, p in enumerate(node.parents) if i != place]
+                    inputs += [x for i, x in enumerate(node.inputs or ()) if i != place]
+                self.op = op_of(fused, tuple(item for node, _ in links for item in node.op.options.items()))
+                self.inputs, self.parents, self.site = inputs, parents, first.site
                 return
 
-    def _sole_source(self) -> GraphNode | None:
-        """The node that makes the first operand, unless anyone else could ask for its value or gradient."""
-        if not self.inputs or type(self.inputs[0]) is not Value:
+    def _links(self, before: Sequence[Kernel]) -> list[tuple[GraphNode, int]] | None:
+        """Nodes of those kernels and then this one, each with the place where it takes the one before."""
+        if not before:
+            return [(self, 0)]
+        for place in range(1 + (self.op.kernel in rewrites.commuting)):
+            source = self._sole_source(place)
+            if source and source.op.kernel is before[-1] and (links := source._links(before[:-1])):
+                return [*links, (self, place)]
+        return None
+
+    def _sole_source(self, place: int) -> GraphNode | None:
+        """The node that makes an operand, unless anyone else could ask for its value or gradient."""
+        if not self.inputs or type(self.inputs[place]) is not Value:
             return None
-        node = self.inputs[0].node
+        node, parent = self.inputs[place].node, self.parents[place]
         unseen = node.results is None and node.users == 1 and all(held() is None for held in node.holders)
-        unseen = unseen and node._hooks is None
-        linked = self.parents[0] is None or self.parents[0][0] is node
-        return node if unseen and linked and node.site.settings == self.site.settings else None
+        linked = parent is None or parent[0] is node
+        return (
+            node
+            if unseen and node._hooks is None and linked and node.site.settings == self.site.settings
+            else None
+        )
 
     def scope(self) -> AbstractContextManager[Any]:
         return self.site.named()

@@ -9,6 +9,7 @@ K = TypeVar("K", bound=Kernel)
 Rewrite = tuple[tuple[Kernel, ...], Kernel]
 
 _rewrites: dict[Kernel, list[Rewrite]] = {}
+commuting: set[Kernel] = set()
 
 
 def fuses(*chain: Kernel) -> Callable[[K], K]:
@@ -22,6 +23,12 @@ def fuses(*chain: Kernel) -> Callable[[K], K]:
         return fused
 
     return declare
+
+
+def commutes(kernel: K) -> K:
+    """Declare that a kernel's two operands may change places, so that a chain may go on through either."""
+    commuting.add(kernel)
+    return kernel
 
 
 def ending_in(kernel: Kernel) -> Sequence[Rewrite]:

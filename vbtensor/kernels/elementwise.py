@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from ..core.dtypes import NOT_REAL
 from ..core.op import takes_complex
+from ..core.rewrites import commutes
 from .precision import at_least_float32, halves_in_float32, rounded_once
 
 
@@ -25,6 +26,7 @@ def astype(x: Array, *, dtype: jnp.dtype) -> Array:
     return jnp.asarray(x).astype(dtype)
 
 
+@commutes
 @takes_complex
 @halves_in_float32
 def add(a: Array, b: Array) -> Array:
@@ -37,6 +39,7 @@ def subtract(a: Array, b: Array) -> Array:
     return jnp.subtract(a, b)
 
 
+@commutes
 @takes_complex
 @halves_in_float32
 def multiply(a: Array, b: Array) -> Array:

@@ -209,6 +209,23 @@ def _in_float32(form: Form, operands: Sequence[Any], options: dict[str, Any], ty
     return jax.tree.unflatten(tree, [y.astype(each.dtype) for y, each in zip(results, types, strict=True)])
 
 
+def derived(function: Function, primals: Sequence[Any], tangents: Sequence[Any], **options: Any) -> Any:
+    """The rule that JAX derives from `function`. What has no tangent stays out of it."""
+    (arrays, tree), leaves = jax.tree.flatten(primals), jax.tree.leaves(tangents, is_leaf=_is_zero)
+    moving = {i: tangent for i, tangent in enumerate(leaves) if not _is_zero(tangent)}
+
+    def of(moved: dict[int, Any]) -> Any:
+        return function(
+            *jax.tree.unflatten(tree, [moved.get(*each) for each in enumerate(arrays)]), **options
+        )
+
+    return jax.jvp(of, ({i: arrays[i] for i in moving},), (moving,))
+
+
+def _is_zero(tangent: Any) -> bool:
+    return type(tangent) is ad.Zero
+
+
 def no_tangent(array: Any) -> Any:
     return ad.Zero(jax.typeof(array).to_tangent_aval())
 

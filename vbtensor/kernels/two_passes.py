@@ -12,7 +12,7 @@ from typing import Any
 import jax
 from jax.interpreters import ad
 
-from .tuned import Form, Function, Tuned, no_tangent
+from .tuned import Form, Function, Tuned, derived, no_tangent
 
 
 def two_passes(
@@ -51,7 +51,7 @@ def two_passes(
 
     def jvp(primals: Sequence[Any], tangents: Sequence[Any], **options: Any) -> Any:
         if any(type(each) is not ad.Zero for each in tangents[inputs:]):
-            return _derived(plain, primals, tangents, **options)
+            return derived(plain, primals, tangents, **options)
         count = None if options.get("keeps", True) else outputs
         options |= {"keeps": True} if count else {}
         results = op(*primals, **options)
@@ -66,10 +66,6 @@ def two_passes(
         )
 
     op.rule(jvp)
-    tangent.rule(partial(_derived, plain_tangent), transpose)
-    gradient.rule(partial(_derived, plain_backward))
+    tangent.rule(partial(derived, plain_tangent), transpose)
+    gradient.rule(partial(derived, plain_backward))
     return lambda *arrays, **options: op(*arrays, **options)[:outputs]
-
-
-def _derived(plain: Function, primals: Sequence[Any], tangents: Sequence[Any], **options: Any) -> Any:
-    return jax.jvp(partial(plain, **options), tuple(primals), tuple(map(ad.instantiate_zeros, tangents)))

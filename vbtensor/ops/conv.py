@@ -9,7 +9,7 @@ from ..core.context import matmul_precision
 from ..core.dispatch import TensorLike, apply
 from ..core.dtypes import COMPLEX, FLOATS
 from ..kernels import conv
-from ..kernels.conv import ranks
+from ..kernels.conv import fused as fused, ranks  # the first declares its fusions
 from .arguments import as_array, as_int, as_shape, cast, float_or_default, layer_dtype, one_of, working_in
 from .complex import complex
 from .creation import asarray

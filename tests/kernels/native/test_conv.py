@@ -26,6 +26,9 @@ LAYERS = {
     "large, with cells that no tap reads": ((2, 7, 7, 190), (1, 2, 190, 177), Geometry((3, 3))),
     "groups": ((3, 9, 7, 27), (3, 2, 9, 39), Geometry((1, 2), SAME, groups=3)),
     "large groups": ((2, 5, 5, 190), (3, 3, 95, 170), Geometry(padding=SAME, groups=2)),
+    "one tap, read in place": ((3, 9, 11, 37), (1, 1, 37, 21), Geometry((2, 3), ((-1, 0), (0, -1)))),
+    "one tap, padded": ((3, 9, 11, 37), (1, 1, 37, 21), Geometry((2, 1), ((1, 0), (0, 2)))),
+    "thin and long": ((3, 91, 89, 9), (1, 1, 9, 21), Geometry()),
     "cropped": ((2, 9, 9, 9), (2, 3, 9, 4), Geometry((2, 1), ((-1, -2), (-3, 1)))),
 }
 
@@ -157,6 +160,8 @@ def test_a_bad_pixel_reaches_only_the_results_that_read_it(value, normal, native
         ((1, 17, 30, 19), 37, ((0, 0), (0, 0))),
         ((90, 9, 11, 17), 16, ((2, 0), (4, 3))),
         ((3, 13, 12, 128), 127, ((-1, 1), (1, -2))),
+        ((2, 7, 7, 259), 131, SAME),
+        ((19, 13, 15, 67), 263, ((2, 0), (1, 2))),
     ],
 )
 def test_winograd_follows_the_definition(x_shape, outputs, padding, normal, natively, assert_close):
@@ -185,7 +190,7 @@ def test_a_filter_gradient_over_a_million_pixels_stays_accurate(natively):
         ((3, 3, 15, 15), Geometry(), "conv2d"),
         ((5, 5, 63, 200), Geometry(), "conv2d"),
         ((5, 5, 64, 64), Geometry(), None),
-        ((3, 3, 128, 129), Geometry(), None),
+        ((3, 3, 128, 129), Geometry(), "winograd_conv2d"),
         ((3, 3, 127, 200), Geometry((2, 2)), "conv2d"),
         ((1, 1, 128, 128), Geometry(), "product"),
         ((3, 3, 1, 16), Geometry(groups=16), "grouped_conv2d"),

@@ -16,7 +16,7 @@ model = vb.Module()
 model.images = layers.Sequential(
     layers.Conv2D(3, 24, 3), layers.BatchNorm(24), layers.ReLU(), layers.Conv2D(24, 24, 3, groups=24),
     layers.Conv2D(24, 96, 1), layers.GroupNorm(4, 96), layers.Conv2D(96, 96, 3, stride=2),
-    layers.Conv2D(96, 32, 3),
+    layers.Conv2D(96, 256, 3, padding=1), layers.Conv2D(256, 32, 3),
 )
 model.rows = layers.Sequential(
     layers.LayerNorm(32), layers.Linear(32, 200), layers.GELU(), layers.Linear(200, 32)
@@ -32,6 +32,8 @@ def gradients(x, grad):
 
 gradients(vb.randn(9, 29, 29, 3), vb.randn(3, 3, 100, 32))
 results = [p.grad for p in model.parameters()]
+with vb.no_grad():
+    results += [vb.jit(model.images.eval())(vb.randn(9, 29, 29, 3))]
 results += [vb.jacobi_stencil7(vb.randn(70, 45, 50), None, None, 1, 0, 19)]
 print(hashlib.sha256(b"".join(x.numpy().tobytes() for x in results)).hexdigest())
 """

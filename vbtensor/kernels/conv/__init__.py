@@ -5,7 +5,6 @@ op and its two adjoints are the three partial derivatives of `sum(conv2d(x, filt
 derivatives of each are the other two, to any order.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,11 +12,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct
 
-from ...core.rewrites import fuses
-from .. import dense, elementwise, native, pool
-from ..endings import NO_ENDING, Ending, takes_endings
-from ..linalg import linear
-from ..norm import batch_norm
+from .. import dense, elementwise, native
 from ..precision import at_least_float32
 from ..tuned import Form, Tuned, always, fallen_back
 from ..windows import Geometry, Shape
@@ -79,12 +74,20 @@ _IN_XLA = [
 # fmt: on
 
 
-def _run_cpp(source: str, kernel: str, part: int, a: Array, b: Array, *, layer: Layer) -> Any:
+def run_cpp(source: str, kernel: str, part: int, *arrays: Array, layer: Layer, **options: Any) -> Any:
     stride, padding, dilation, groups, _ = layer.geometry
-    result = ShapeDtypeStruct((layer.y, layer.x, layer.filters)[part], a.dtype)
+    result = ShapeDtypeStruct((layer.y, layer.x, layer.filters)[part], arrays[0].dtype)
     before = [margin for margin, _ in padding]
     return native.call(
-        source, kernel, result, a, b, stride=stride, before=before, dilation=dilation, groups=groups
+        source,
+        kernel,
+        result,
+        *arrays,
+        stride=stride,
+        before=before,
+        dilation=dilation,
+        groups=groups,
+        **options,
     )
 
 
@@ -104,7 +107,7 @@ def _tuned(part: int) -> Tuned:
         return fallen_back(in_chunks) if form is _PLAIN[part] else in_chunks
 
     def in_cpp(source: str, form: Any) -> Any:
-        return partial(_run_cpp, source, form, part) if isinstance(form, str) else form
+        return partial(run_cpp, source, form, part) if isinstance(form, str) else form
 
     def fits_halves(row: _Row, a: Array, b: Array, *, layer: Layer) -> bool:
         return (
@@ -195,41 +198,3 @@ def conv_transpose2d(
     grouped = filters.reshape(height, width, channels, geometry.groups, outputs // geometry.groups)
     adjoint = grouped.transpose(0, 1, 4, 3, 2).reshape(height, width, outputs // geometry.groups, x.shape[3])
     return add_bias(conv2d_backward_input(x, adjoint, shape, geometry), bias)
-
-
-# A bias and a ReLU keep the order of a channel's values, so they can follow the pool, where there are fewer.
-
-
-@fuses(conv2d, pool.max_pool2d)
-def conv2d_max_pool2d(
-    x: Array, filters: Array, bias: Array | None, *, geometry: Geometry, window: pool.Window
-) -> Array:
-    return add_bias(pool.max_pool2d(conv2d(x, filters, None, geometry), window), bias)
-
-
-@fuses(conv2d, elementwise.relu, pool.max_pool2d)
-def conv2d_relu_max_pool2d(x: Array, filters: Array, bias: Array | None, **options: Any) -> Array:
-    return elementwise.relu(conv2d_max_pool2d(x, filters, bias, **options))
-
-
-@fuses(conv2d, batch_norm)
-@takes_endings(conv2d, batch_norm)
-def conv2d_batch_norm(
-    x: Array,
-    filters: Array,
-    bias: Array | None,
-    *norm: Any,
-    geometry: Geometry,
-    eps: float,
-    ending: Ending = NO_ENDING,
-) -> Array:
-    """With running statistics. A 1 x 1 layer takes the norm into its filters, where those are small."""
-    layer, (mean, variance, weight, _) = Layer(x.shape, filters.shape, geometry), norm
-    is_uniform = all(each is None or each.dtype == x.dtype for each in norm) and x.dtype.itemsize >= 4
-    is_sized = all(isinstance(size, int) for size in x.shape)
-    if not (is_uniform and is_sized and layer.is_a_product() and math.prod(x.shape[:3]) >= 2 * x.shape[3]):
-        return ending(batch_norm(conv2d(x, filters, bias, geometry), *norm, eps=eps))
-    scaled = batch_norm(filters[0, 0], jnp.zeros_like(mean), variance, weight, None, eps=eps)
-    offset = batch_norm(jnp.zeros_like(mean) if bias is None else bias, *norm, eps=eps)
-    y: Array = linear(x, scaled, offset, ending=ending)
-    return y

@@ -77,17 +77,16 @@ class Layer(NamedTuple):
         return rows * columns == 1 or inputs >= 128 or self.x[1] * self.x[2] <= rows * columns
 
     def suits_cpp_winograd(self) -> bool:
-        """Half-full tiles, and enough of them to repay transforming filters that stay in the cache."""
+        """Half-full tiles, and enough of them to repay transforming the filters."""
         (rows, columns, inputs, outputs), (n, height, width, _) = self.filters, self.y
         tiles = -(-height // 4) * -(-width // 4)
         return (
             (rows, columns) == (3, 3)
             and self._is_dense()
             and 8 * tiles <= height * width
-            and n * tiles >= 16
+            and n * tiles >= (8 if inputs * outputs > 128**2 else 16)
             and min(inputs, outputs) >= FEW_CHANNELS
             and max(inputs, outputs) >= 16
-            and inputs * outputs <= 128**2
         )
 
     def is_a_product(self) -> bool:

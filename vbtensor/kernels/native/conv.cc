@@ -3,28 +3,59 @@
 #include <deque>
 
 #include "conv.h"
+#include "epilogue.h"
 #include "product.h"
 
 namespace {
 
-// Filters too large for the cache are not read again for each chunk. The batch is padded whole instead.
-// In bfloat16 it always is, since only a `Product` packs that.
-bool is_large(const Call& call, Array filters) {
-  return filters.is_half() || filters.size() > (1 << 16) * call.option("groups");
-}
+// The patches of a whole batch. It is copied only if it needs padding.
+class Batch {
+ public:
+  const stored* data;
+  Offsets pixels, taps;
 
-struct Batch {
-  Chunks whole;
-  Room<stored> padded;
-
-  Batch(const Call& call, Array source, Axis down, Axis across)
-      : whole(source, down, across, Chunks::kAll), padded(whole.padded_size()) {
-    const Index images = source.shape(0), size = whole.padded_size() / images;
+  Batch(const Call& call, Array source, Axis down, Axis across) {
+    const Index images = source.shape(0);
+    if (down.stays_inside() && across.stays_inside()) {
+      const Steps s = steps_of(source);
+      data = source.values() + down.lowest() * s.row + across.lowest() * s.pixel;
+      pixels = places(source, down, across, {s.image, down.stride * s.row, across.stride * s.pixel});
+      taps = down.from_lowest(s.row) * across.from_lowest(s.pixel);
+      return;
+    }
+    Chunks whole(source, down, across, Chunks::kAll);
+    stored* padded = padded_.emplace(whole.padded_size());
+    const Index size = whole.padded_size() / images;
     call.parallel(images, (1 << 15) / size, [&](Index begin, Index end) {
       whole.pad({begin, 0, 0, end - begin, down.count, across.count}, padded + begin * size);
     });
+    data = padded, pixels = std::move(whole.pixels), taps = std::move(whole.taps);
   }
+
+  static Offsets places(Array source, Axis down, Axis across, Steps s) {
+    return steps(source.shape(0), s.image) * steps(down.count, s.row) * steps(across.count, s.pixel);
+  }
+
+ private:
+  std::optional<Room<stored>> padded_;
 };
+
+// Whether to take the batch as one product, and not in chunks. Filters too large for the cache would be read
+// again for each chunk, and those of one tap need no copy. Only a `Product` packs bfloat16.
+bool is_one_product(const Call& call, Array filters) {
+  const Index groups = call.option("groups");
+  const bool is_pointwise = filters.shape(0) * filters.shape(1) == 1 && groups == 1;
+  return filters.is_half() || filters.size() > (1 << 16) * groups || is_pointwise;
+}
+
+// Its columns are the result's channels from `channel` on.
+void run(const Call& call, const Product& product, Index channel) {
+  const Epilogue epilogue(call);
+  product.run(call, [&, c = product.c](Index row, Index column, Index count, const real* sums) {
+    if (row + 12 < product.rows) epilogue.announce(c.data + c.rows[row + 12] + column, count);
+    epilogue(c.data + c.rows[row] + column, channel + column, count, sums);
+  });
+}
 
 // Writes patches @ weights to the pixels at `to` that lie these steps apart. Weight (k, j) of
 // the first group is at rows[k] + j * step in the filters.
@@ -34,17 +65,18 @@ void correlate(const Call& call, Axis down, Axis across, const Offsets& rows, In
   const Index groups = call.option("groups"), inputs = source.shape(3) / groups,
               outputs = call.result(0).shape(3) / groups;
   auto weights_of = [&](Index group) { return filters.values() + group * (filters.shape(3) / groups); };
-  if (is_large(call, filters)) {
+  if (is_one_product(call, filters)) {
     const Batch batch(call, source, down, across);
-    const Offsets targets = batch.whole.offsets(apart), patch = batch.whole.patch(inputs);
+    const Offsets targets = Batch::places(source, down, across, apart), patch = batch.taps * steps(inputs, 1);
     for (Index group = 0; group < groups; ++group)
-      Product{{batch.padded + group * inputs, batch.whole.pixels.data(), patch.data()},
-              Source::of(weights_of(group), rows.data(), step),
-              {to + group * outputs, targets.data()},
-              Index(targets.size()),
-              Index(patch.size()),
-              outputs}
-          .run(call);
+      run(call,
+          {{batch.data + group * inputs, batch.pixels.data(), patch.data()},
+           Source::of(weights_of(group), rows.data(), step),
+           {to + group * outputs, targets.data()},
+           Index(targets.size()),
+           Index(patch.size()),
+           outputs},
+          group * outputs);
     return;
   }
 #ifndef HALVES
@@ -53,13 +85,16 @@ void correlate(const Call& call, Axis down, Axis across, const Offsets& rows, In
   std::deque<Right> packed;
   for (Index group = 0; group < groups; ++group)
     packed.emplace_back(patch.size(), outputs).fill(call, weights_of(group), rows.data(), step);
+  const Epilogue epilogue(call);
   call.parallel(chunks.count(), [&](Index i) {
     Scratch padded(chunks.padded_size());
+    real* first = to + chunks[i].start(apart);
     chunks.pad(chunks[i], padded);
     for (Index group = 0; group < groups; ++group)
       multiply({padded + group * inputs, chunks.pixels.data(), patch.data()}, packed[group],
-               {to + chunks[i].start(apart) + group * outputs, targets.data()}, chunks[i].size(),
-               patch.size());
+               {first + group * outputs, targets.data()}, chunks[i].size(), patch.size());
+    for (Index pixel = 0, count = epilogue ? chunks[i].size() : 0; pixel < count; ++pixel)
+      epilogue(first + targets[pixel], 0, groups * outputs, first + targets[pixel]);
   });
 #endif
 }
@@ -85,19 +120,20 @@ KERNEL(conv2d_backward_input) {
 KERNEL(conv2d_backward_filter) {
   Array grad = call.operand(0), x = call.operand(1), filters = call.result(0);
 #ifndef HALVES
-  if (!is_large(call, filters)) return sum_patches(call);
+  if (!is_one_product(call, filters)) return sum_patches(call);
 #endif
   const Batch batch(call, x, forward_axis(call, 0, x, grad, filters),
                     forward_axis(call, 1, x, grad, filters));
   const Index groups = call.option("groups"), inputs = filters.shape(2), outputs = grad.shape(3) / groups;
-  const Offsets patch = batch.whole.patch(inputs), &pixels = batch.whole.pixels;
+  const Offsets patch = batch.taps * steps(inputs, 1), &pixels = batch.pixels;
   const Offsets rows = steps(max(patch.size(), pixels.size()), grad.shape(3));
   for (Index group = 0; group < groups; ++group)
-    Product{{batch.padded + group * inputs, patch.data(), pixels.data()},
-            Source::of(grad.values() + group * outputs, rows.data(), 1),
-            {filters.values() + group * outputs, rows.data()},
-            Index(patch.size()),
-            Index(pixels.size()),
-            outputs}
-        .run(call);
+    run(call,
+        {{batch.data + group * inputs, patch.data(), pixels.data()},
+         Source::of(grad.values() + group * outputs, rows.data(), 1),
+         {filters.values() + group * outputs, rows.data()},
+         Index(patch.size()),
+         Index(pixels.size()),
+         outputs},
+        0);
 }

@@ -14,6 +14,7 @@ struct Axis {
   Index span(Index outputs) const {
     return (outputs - 1) * stride + (taps.empty() ? 0 : max(taps.front(), taps.back())) - lowest() + 1;
   }
+  bool stays_inside() const { return lowest() >= 0 && lowest() + span(count) <= size; }
   Offsets from_lowest(Index step) const {
     Offsets offsets = taps;
     for (Index& offset : offsets) offset = (offset - lowest()) * step;

@@ -3,6 +3,7 @@
 // Each lane of a vector is an output channel. A padded chunk holds a pixel once for each input of a group,
 // with that input's value under every output of the group. So no value ever meets another group's.
 #include "conv.h"
+#include "epilogue.h"
 
 namespace {
 
@@ -59,6 +60,7 @@ void correlate(const Call& call, const Groups& groups, const Chunks& chunks, con
                stored* result, Steps apart) {
   const Offsets targets = chunks.offsets(apart), patch = groups.patch(chunks);
   const Index pitch = groups.pitch, depth = patch.size();
+  const Epilogue epilogue(call);
   call.parallel(chunks.count(), [&, pitch, depth](Index index) {
     const Chunks::Chunk chunk = chunks[index];
     Scratch padded(chunks.padded_size());
@@ -81,6 +83,8 @@ void correlate(const Call& call, const Groups& groups, const Chunks& chunks, con
 #pragma GCC unroll 8
         for (Index p = 0; p < kTogether; ++p) store(to[p] + c, sums[p], n);
       });
+      for (Index p = 0; epilogue && p < min(kTogether, chunk.size() - first); ++p)
+        epilogue(to[p], 0, groups.channels, to[p]);
     }
   });
 }

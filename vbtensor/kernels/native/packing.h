@@ -23,7 +23,7 @@ class Terms {
       if constexpr (kTerms == 2) {
         std::memcpy(reinterpret_cast<Half*>(to) + k, from, (end - k) * sizeof(Half));
       } else {
-        for_vectors(end - k, [=](Index i, Index n) INLINED { store(to + k + i, load(from + i, n), n); });
+        store_all(to + k, from, end - k);
       }
       k = end;
     }

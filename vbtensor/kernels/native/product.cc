@@ -30,7 +30,7 @@ void multiply_all(const Call& call, Matrix a, Matrix b, stored* c, bool adds, co
   const stored* left = static_cast<const stored*>(a.data);
   if (rows < 8 && !a.is_turned && !adds) {
     Scratch wide(rows * depth), sums(rows * columns);
-    for_vectors(rows * depth, [&](Index i, Index n) { store(wide + i, load(left + i, n), n); });
+    store_all<real>(wide, left, rows * depth);
     auto stream = [&](auto few) { b.is_turned ? few.run_turned(call) : few.run(call); };
     b.is_half ? stream(FewRows<Half>{wide, b.halves(), sums, rows, depth, columns})
               : stream(FewRows<real>{wide, b.reals(), sums, rows, depth, columns});
@@ -46,9 +46,7 @@ void multiply_all(const Call& call, Matrix a, Matrix b, stored* c, bool adds, co
 
 void multiply_all(const Call& call, Matrix a, Matrix b, stored* c, bool adds = false) {
   multiply_all(call, a, b, c, adds, [=](Index row, Index column, Index count, const real* sums) {
-    stored* to = c + row * b.columns + column;
-    if (static_cast<const void*>(to) == sums) return;
-    for_vectors(count, [=](Index i, Index n) INLINED { store(to + i, load(sums + i, n), n); });
+    store_all(c + row * b.columns + column, sums, count);
   });
 }
 

@@ -54,13 +54,6 @@ struct Product {
   Index rows, depth, columns;
   bool adds = false;  // not for bfloat16
 
-  void run(const Call& call) const {
-    run(call, [&](Index row, Index column, Index count, const real* sums) {
-      stored* to = c.data + c.rows[row] + column;
-      if (kRounds) for_vectors(count, [=](Index i, Index n) INLINED { store(to + i, load(sums + i, n), n); });
-    });
-  }
-
   // Calls `finish(row, column, count, sums)` on every piece of a row of c, while that is in the cache. The
   // sums are in c already, unless it is bfloat16.
   template <typename Finish>
@@ -160,6 +153,8 @@ struct Product {
       own_rows[i] = (depth > step ? i : i % kStrip) * whole_vectors(columns);
     Scratch own(to.data ? 0 : (depth > step ? rows : kStrip) * whole_vectors(columns));
     if (!to.data) to = {own, own_rows.data()};
+    // With so few products for each value, the CPU alone would not fetch a and c in time.
+    const bool is_thin = !turned && depth * columns <= (1 << 13) && rows * (depth + columns) >= (1 << 18);
     Ahead ahead;
     for (Index k = 0; k == 0 || k < depth; k += step) {
       const Index count = min(step, depth - k);
@@ -175,6 +170,12 @@ struct Product {
           b.from(k + step, 0).announce(min(step, depth - k - step), columns, ahead);
         } else if (i == lead && next) {
           next->b.announce(min(block_depth(next->depth), next->depth), next->columns, ahead);
+        }
+        for (Index row = i + kStrip; is_thin && row < min(i + 2 * kStrip, rows); ++row) {
+          for (Index j = 0; j < count; j += 64 / sizeof(stored))
+            __builtin_prefetch(a.data + a.rows[row] + a.columns[k + j], 0, 2);
+          for (Index j = 0; j < columns; j += 64 / sizeof(stored))
+            __builtin_prefetch(c.data + c.rows[row] + j, 1, 2);
         }
         const Entries<stored> from = {a.data, a.rows + i, a.columns + k};
         Left left = {reinterpret_cast<const real*>(from.data), from.rows, from.columns};

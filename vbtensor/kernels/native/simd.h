@@ -173,6 +173,13 @@ INLINE void for_vectors(Index count, const Body& body) {
   if (i < count) body(i, count - i);
 }
 
+// Rounds `count` values into `to`, unless they are there already.
+template <typename To, typename From>
+INLINE void store_all(To* to, const From* from, Index count) {
+  if (static_cast<const void*>(to) == from) return;
+  for_vectors(count, [=](Index i, Index n) INLINED { store(to + i, load(from + i, n), n); });
+}
+
 // Lane i is v[places[i]], where places wrap around.
 INLINE Vector shuffled(Vector v, Integers places) {
 #ifdef __clang__

@@ -73,6 +73,11 @@ def _suits_cpp(x: Array, *_: Array, window: Window, **__: Shape) -> bool:
     return filled and x.shape[3] >= 16 and math.prod(window.size) < 128
 
 
+def _suits_cpp_alone(x: Array, *, window: Window) -> bool:
+    """XLA would write out a padded copy."""
+    return any(map(any, window.padding)) and _suits_cpp(x, window=window)
+
+
 def _has_short_sides(x: Array, *, window: Window) -> bool:
     return sum(window.size) <= _MOST_SLICES
 
@@ -86,10 +91,10 @@ def _overlaps_little(*_: Array, shape: Shape, window: Window) -> bool:
 
 
 # Alone, the maxima are quicker in XLA, which fuses them with the ops around. With the winners they come free.
-_max = Tuned("max_pool2d", plain.maxima, Form("cpu", unrolled.maxima, _has_short_sides))
-_max_beside_winner = Tuned(
-    "max_pool2d", plain.maxima, Form("cpu", partial(_search_in_cpp, 0), _suits_cpp, "pool"), *_max.forms
-)
+_in_cpp = Form("cpu", partial(_search_in_cpp, 0), _suits_cpp, "pool")
+_unrolled = Form("cpu", unrolled.maxima, _has_short_sides)
+_max = Tuned("max_pool2d", plain.maxima, _in_cpp._replace(when=_suits_cpp_alone), _unrolled)
+_max_beside_winner = Tuned("max_pool2d", plain.maxima, _in_cpp, _unrolled)
 _winner = Tuned(
     "max_pool2d_winner",
     plain.winners,
