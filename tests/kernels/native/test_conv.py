@@ -121,6 +121,25 @@ def test_narrow_groups_follow_the_definition_and_keep_bad_values_apart(
     assert_close(natively(kernels, all_three(geometry), x, filters, cotangent)[1], expected[1])
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize(
+    ("size", "outputs", "geometry"),
+    [
+        ((3, 3), 1, Geometry()),
+        ((3, 2), 4, Geometry(padding=((2, 0), (-1, 3)), dilation=(2, 3))),
+        ((7, 5), 3, Geometry(padding=((3, 9), (6, 0)), dilation=(2, 1))),
+        ((1, 9), 4, Geometry(padding=((1, 0), (4, 4)))),
+    ],
+)
+def test_few_outputs_follow_the_definition(size, outputs, geometry, normal, natively, assert_close):
+    x, filters = normal((7, 33, 31, 19), (*size, 19, outputs))
+    assert Layer(x.shape, filters.shape, geometry).has_few_outputs()
+    for corner in (1, np.nan):
+        x[1, 0, -1, 2] = corner
+        cotangent, expected = by_definition(x, filters, geometry, normal)
+        assert_close(natively("conv2d_backward_filter", all_three(geometry), x, filters, cotangent), expected)
+
+
 def test_a_pointwise_layer_is_a_product(normal, natively, assert_close):
     x, filters = normal((5, 13, 11, 37), (1, 1, 37, 43))
     cotangent, expected = by_definition(x, filters, Geometry(), normal)

@@ -38,7 +38,7 @@ def operands(name, normal):
 
 def apart(run, arrays):
     with jax.enable_x64(True), Mode(plain_forms=True):
-        return np.asarray(jax.jit(lambda *arrays: run(*arrays))(*jax.tree.map(np.float64, arrays)))
+        return jax.device_get(jax.jit(lambda *arrays: run(*arrays))(*jax.tree.map(np.float64, arrays)))
 
 
 @pytest.mark.parametrize(("name", "ending"), list(zip(LAYERS, 2 * ENDINGS, strict=True)))
@@ -55,6 +55,19 @@ def test_what_is_left_out_changes_nothing(given, normal, natively, assert_close)
     arrays = arrays if 3 in given else [*arrays[:3], None]
     run = partial(finished, geometry=LAYERS["chunks"][3], ending=Ending(1))
     assert_close(natively("conv2d", run, *arrays), apart(run, arrays))
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_bias_and_an_activation_have_the_gradients_of_the_ops(ending, normal, natively, assert_close):
+    def both_passes(x, filters, bias, grad):
+        run = partial(finished, geometry=LAYERS["chunks"][3], ending=ending)
+        y, pull_back = jax.vjp(lambda *arrays: run(*arrays, None), x, filters, bias)
+        return y, *pull_back(grad)
+
+    arrays = operands("chunks", normal)
+    arrays = *arrays[:3], arrays[-1]
+    assert_close(natively("conv2d", both_passes, *arrays), apart(both_passes, arrays))
+    assert jax.jit(both_passes).lower(*arrays).compile().as_text().count('"vbtensor_conv2d_float') == 1
 
 
 @pytest.mark.parametrize("name", ["depthwise", "chunks", "pointwise", "a long sum"])

@@ -1,4 +1,4 @@
-"""The shapes of one convolution, and the rules by which the table in `__init__.py` chooses its form."""
+"""The shapes of one convolution, and the rules by which the table in `table.py` chooses its form."""
 
 import math
 from typing import NamedTuple
@@ -93,6 +93,12 @@ class Layer(NamedTuple):
         pointwise = self.filters[:2] == (1, 1) and self._is_dense() and self.x[:3] == self.y[:3]
         padded = any(map(any, self.geometry.padding))
         return pointwise and not padded and is_worth_packing(math.prod(self.x[:3]), *self.filters[2:])
+
+    def has_few_outputs(self) -> bool:
+        """As a decoder's last layer has. They would leave most lanes of a vector idle."""
+        _, columns, inputs, outputs = self.filters
+        is_large = self.plan.family != "xla" and self.geometry.groups == 1
+        return is_large and not self.is_strided() and columns > 1 and outputs <= 4 and inputs >= 16
 
     def is_one_wide_product(self) -> bool:
         """In bfloat16 the patches are packed, which takes a few vectors of channels to repay."""
