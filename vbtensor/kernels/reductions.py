@@ -11,9 +11,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..core.op import takes_complex
+from . import native
 from .elementwise import divide
 from .precision import rounded_once
 from .scaling import Axes, added_up, in_units, multiplied_out, unit_of
+from .tuned import Form, Tuned
 
 
 def _accumulated(reduce: Callable[..., Array], x: Array, in_range: Any = added_up, **options: Any) -> Array:
@@ -82,12 +84,38 @@ def min(x: Array, *, axis: Axes, keepdims: bool) -> Array:
     return _kept(_extreme(jnp.min, x, axis), axis, keepdims)
 
 
+def _locate_plainly(x: Array, *, axis: int | None, keepdims: bool, sign: int) -> Array:
+    return (jnp.argmax if sign > 0 else jnp.argmin)(x, axis, keepdims=keepdims).astype(jnp.int32)
+
+
+def _locate_in_cpp(x: Array, *, axis: int | None, keepdims: bool, sign: int) -> Any:
+    axis = None if axis is None else axis % x.ndim
+    lanes = x.reshape(1, -1, 1) if axis is None else x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
+    places = jax.eval_shape(partial(_locate_plainly, axis=axis, keepdims=keepdims, sign=sign), x)
+    return native.call("argmax", "argmax", places, lanes, sign=sign)
+
+
+def _is_long(x: Array, **_: Any) -> bool:
+    return 2**15 <= x.size < 2**31
+
+
+_locate = Tuned(
+    "argmax",
+    _locate_plainly,
+    Form("cpu", _locate_in_cpp, _is_long, "argmax", widens=True),
+    Form("cpu", _locate_plainly),
+)
+_locate.constant()
+
+
 def argmax(x: Array, *, axis: int | None, keepdims: bool) -> Array:
-    return jnp.argmax(x, axis, keepdims=keepdims).astype(jnp.int32)
+    places: Array = _locate(x, axis=axis, keepdims=keepdims, sign=1)
+    return places
 
 
 def argmin(x: Array, *, axis: int | None, keepdims: bool) -> Array:
-    return jnp.argmin(x, axis, keepdims=keepdims).astype(jnp.int32)
+    places: Array = _locate(x, axis=axis, keepdims=keepdims, sign=-1)
+    return places
 
 
 def _kept(result: Array, axis: Axes, keepdims: bool) -> Array:

@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array
 
 from ..core.op import takes_complex
+from . import native
 from .precision import at_least_float32
-from .tuned import Tuned
+from .tuned import Form, Tuned
 
 Taps = tuple[Any, Any]  # indices and weights, both (new length, taps)
 
@@ -82,8 +83,23 @@ def _gather(x: Array, *, axis: int, resizing: Resizing, back: bool) -> Array:
     return reduce(jnp.add, map(term, range(indices.shape[1])))  # these fuse into one pass
 
 
+def _gather_in_cpp(x: Array, *, axis: int, resizing: Resizing, back: bool) -> Any:
+    indices, weights = _transposed(_taps(resizing), resizing.old) if back else _taps(resizing)
+    result = jax.ShapeDtypeStruct((*x.shape[:axis], len(indices), *x.shape[axis + 1 :]), x.dtype)
+    lanes = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
+    return native.call("resample", "resize", result, lanes, jnp.int32(indices), jnp.asarray(weights, x.dtype))
+
+
+def _suits_cpp(x: Array, *, axis: int, resizing: Resizing, back: bool) -> bool:
+    """XLA transposes before and after it gathers, which costs less than vectors that are almost empty."""
+    is_exact = x.shape[axis] == (resizing.new if back else resizing.old)
+    return is_exact and x.size >= 2**14 and math.prod(x.shape[axis + 1 :]) >= 3
+
+
 # Its adjoint gathers too, where JAX's own would be a scatter.
-_resize_axis = Tuned("resize", _gather)
+_resize_axis = Tuned(
+    "resize", _gather, Form("cpu", _gather_in_cpp, _suits_cpp, "resample"), Form("cpu", _gather)
+)
 _resize_axis.linear(lambda gradient, back, **options: _resize_axis(gradient, back=not back, **options))
 
 

@@ -16,7 +16,12 @@ def lstm(gates, lengths, reverse, x, *rest):
 
 @pytest.mark.parametrize(
     ("batch", "size", "lengths", "reverse"),
-    [(1, 1, None, False), (11, 37, np.arange(11) % 6, True), (6, 16, np.arange(6), False)],
+    [
+        (1, 1, None, False),
+        (11, 37, np.arange(11) % 6, True),
+        (6, 16, np.arange(6), False),
+        (9, 593, np.arange(9) % 6, True),
+    ],
 )
 @pytest.mark.parametrize(("name", "states"), [("lstm", 2), ("gru", 1)])
 def test_values_and_gradients_agree(

@@ -17,9 +17,9 @@ KERNEL(gru) {
     std::copy_n(call.operand(2).data() + begin * size, (end - begin) * size, at(1, begin));
     for (Index step = 0; step < s.length; ++step) {
       std::copy_n(at(1, begin), (end - begin) * size, at(4, s.place(step, begin)));
-      multiply({at(1, begin), rows.data(), along.data()}, weight, {projected, gate_rows.data()}, end - begin,
-               size);
-      for (Index sequence = begin; sequence < end; ++sequence) {
+      s.product(call, {at(1, begin), rows.data(), along.data()}, weight, {projected, gate_rows.data()},
+                end - begin, size);
+      s.each(call, begin, end, [&, size](Index sequence) {
         const Index place = s.place(step, sequence);
         const real *own = projected + (sequence - begin) * 3 * size,
                    *inputs = call.operand(0).data() + place * 3 * size;
@@ -35,7 +35,7 @@ KERNEL(gru) {
           if (live) store(h + i, candidate + load(gates + size + i, n) * (load(h + i, n) - candidate), n);
         });
         std::copy_n(h, size, at(0, place));
-      }
+      });
     }
   });
 }
@@ -52,7 +52,7 @@ KERNEL(gru_backward) {
     auto at = [&](int result, Index place) { return call.result(result).data() + place * size; };
     std::copy_n(call.operand(6).data() + begin * size, (end - begin) * size, at(2, begin));
     for (Index step = s.length - 1; step >= 0; --step) {
-      for (Index sequence = begin; sequence < end; ++sequence) {
+      s.each(call, begin, end, [&, size](Index sequence) {
         const Index place = s.place(step, sequence);
         const real *part = call.operand(2).data() + place * size,
                    *before = call.operand(3).data() + place * size;
@@ -60,7 +60,7 @@ KERNEL(gru_backward) {
         add_rows(call.operand(5).data() + place * size, 1, size, d_h);
         if (call.operand(4).data()[place] == 0) {
           std::fill_n(d_gates, 3 * size, 0), std::fill_n(d_own, 3 * size, 0);
-          continue;
+          return;
         }
         for_vectors(size, [=](Index i, Index n) INLINED {
           auto gate = [=](int which) { return load(d_gates + which * size + i, n); };
@@ -72,9 +72,9 @@ KERNEL(gru_backward) {
           store(d_gates + 2 * size + i, d_candidate, n), store(d_own + 2 * size + i, d_candidate * reset, n);
           store(d_h + i, d * keep, n);
         });
-      }
-      multiply({at(1, 3 * s.place(step, begin)), gate_rows.data(), along.data()}, transposed,
-               {at(2, begin), rows.data()}, end - begin, 3 * size, true);
+      });
+      s.product(call, {at(1, 3 * s.place(step, begin)), gate_rows.data(), along.data()}, transposed,
+                {at(2, begin), rows.data()}, end - begin, 3 * size, true);
     }
   });
 }

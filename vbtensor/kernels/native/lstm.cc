@@ -19,9 +19,9 @@ KERNEL(lstm) {
     for (Index step = 0; step < s.length; ++step) {
       Index first = s.place(step, begin);
       for (int i : {1, 2}) std::copy_n(at(i, begin, size), (end - begin) * size, at(i + 3, first, size));
-      multiply({at(1, begin, size), rows.data(), along.data()}, weight,
-               {at(3, first, 4 * size), gate_rows.data()}, end - begin, size);
-      for (Index sequence = begin; sequence < end; ++sequence) {
+      s.product(call, {at(1, begin, size), rows.data(), along.data()}, weight,
+                {at(3, first, 4 * size), gate_rows.data()}, end - begin, size);
+      s.each(call, begin, end, [&, size](Index sequence) {
         Index place = s.place(step, sequence);
         const real *bias = call.operand(5).data(), *inputs = call.operand(0).data() + place * 4 * size;
         real *gates = at(3, place, 4 * size), *h = at(1, sequence, size), *c = at(2, sequence, size);
@@ -37,7 +37,7 @@ KERNEL(lstm) {
             store(c + i, cell, n), store(h + i, gate(3) * tanh(cell), n);
           });
         std::copy_n(h, size, at(0, place, size));
-      }
+      });
     }
   });
 }
@@ -57,14 +57,14 @@ KERNEL(lstm_backward) {
     for (int i : {1, 2})
       std::copy_n(call.operand(i + 4).data() + begin * size, (end - begin) * size, at(i, begin, size));
     for (Index step = s.length - 1; step >= 0; --step) {
-      for (Index sequence = begin; sequence < end; ++sequence) {
+      s.each(call, begin, end, [&, size](Index sequence) {
         Index place = s.place(step, sequence);
         const real* before = call.operand(2).data() + place * size;
         real *d_gates = at(0, place, 4 * size), *d_h = at(1, sequence, size), *d_c = at(2, sequence, size);
         add_rows(call.operand(4).data() + place * size, 1, size, d_h);
         if (call.operand(3).data()[place] == 0) {
           std::fill_n(d_gates, 4 * size, 0);
-          continue;
+          return;
         }
         for_vectors(size, [=](Index i, Index n) INLINED {
           auto gate = [=](int which) { return load(d_gates + which * size + i, n); };
@@ -78,9 +78,9 @@ KERNEL(lstm_backward) {
           store(d_gates + 3 * size + i, d_output * squashed * show * (1 - show), n);
           store(d_c + i, d_cell * keep, n), store(d_h + i, Vector{}, n);
         });
-      }
-      multiply({at(0, s.place(step, begin), 4 * size), gate_rows.data(), along.data()}, transposed,
-               {at(1, begin, size), rows.data()}, end - begin, 4 * size, true);
+      });
+      s.product(call, {at(0, s.place(step, begin), 4 * size), gate_rows.data(), along.data()}, transposed,
+                {at(1, begin, size), rows.data()}, end - begin, 4 * size, true);
     }
   });
 }

@@ -231,13 +231,14 @@ void multiply_panel(Left a, const real* b, Target c, Index rows, Index depth, In
   }
 }
 
-// c = a @ b, or with `add` c += a @ b, over the first `depth` rows of b. Panels from column `skip` on are
-// left out.
+// c = a @ b, or with `add` c += a @ b, over the first `depth` rows of b. Panels before `first`, and from
+// column `skip` on, are left out.
 inline void multiply(Left a, const Right& b, Target c, Index rows, Index depth, bool add = false,
-                     Index skip = std::numeric_limits<Index>::max(), Ahead* ahead = nullptr) {
+                     Index skip = std::numeric_limits<Index>::max(), Ahead* ahead = nullptr,
+                     Index first = 0) {
   static constexpr decltype(&multiply_panel<1>) by_width[] = {multiply_panel<1>, multiply_panel<2>,
                                                               multiply_panel<3>, multiply_panel<kPanel>};
-  for (Index panel = 0; panel < b.panels() && b.first_column(panel) < skip; ++panel) {
+  for (Index panel = first; panel < b.panels() && b.first_column(panel) < skip; ++panel) {
     Target part = {c.data + b.first_column(panel), c.rows};
     for (Index k = 0; k == 0 || k < depth; k += kLongestSum)
       by_width[b.vectors(panel) - 1]({a.data, a.rows, a.columns + k},

@@ -203,7 +203,11 @@ class Call {
   static void ask_for_huge_pages(Array array) {
     constexpr std::uintptr_t kPage = 2 << 20;
     auto begin = reinterpret_cast<std::uintptr_t>(array.data());
-    const Index each = array.buffer->dtype == XLA_FFI_DataType_S8 ? 1 : array.is_half() ? 2 : sizeof(real);
+    const XLA_FFI_DataType type = array.buffer->dtype;
+    const Index each = type == XLA_FFI_DataType_S8    ? 1
+                       : array.is_half()              ? 2
+                       : type == XLA_FFI_DataType_F64 ? 8
+                                                      : 4;
     auto end = (begin + array.size() * each) & -kPage;
     begin = (begin + kPage - 1) & -kPage;
     if (end >= begin + 2 * kPage) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);

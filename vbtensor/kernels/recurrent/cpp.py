@@ -15,16 +15,12 @@ from ..two_passes import two_passes
 
 
 def suits(x: Array, weights: Sequence[Array], state: Sequence[Array], *_: Any, **__: bool) -> bool:
-    """Whether nothing needs broadcasting, and the kernel is the faster.
-
-    Its threads share out the batch and each reads the whole weight, which must stay in the cache. Packing
-    that weight has to be repaid.
-    """
+    """Whether nothing needs broadcasting, and the work repays packing the weight."""
     (length, batch, features), size = x.shape, len(weights[1])
     gates = (2 + len(state)) * size
     shapes = [(features, gates), (size, gates), (gates,), (gates,), *[(batch, size)] * len(state)]
     exact = [array.shape for array in (*weights, *state)] == shapes
-    is_faster = batch >= 4 and length > 1 and length * batch >= 64 and 8 <= size <= 512
+    is_faster = batch >= 4 and length > 1 and length * batch >= 64 and size >= 8
     return exact and is_faster and native.has("product", weights, widens=True)
 
 

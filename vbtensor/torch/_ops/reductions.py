@@ -19,6 +19,7 @@ from .._core.calls import Dims, alike, axes_of, axis_of, converted, held_axis, l
 from .._core.devices import gpus
 from .._core.dtypes import held_as
 from .._core.host import computed
+from .._core.memory import reordered
 from .._core.state import State, wrap
 from .pointwise import maximum, minimum
 
@@ -159,7 +160,7 @@ def _picked(x: Tensor, places: Tensor, dim: int, keepdim: bool = True) -> return
     if not x.shape:
         return returned.Picked(x.clone(), wrap(places._native().reshape(())))
     axis, index = axis_of(dim, x.ndim), places._native()
-    values = apply(_at, x._native(), index, axis=axis)
+    values = reordered(apply(_at, x._held(), places._in(x._order), axis=held_axis(x, axis)), x._order, None)
     return returned.Picked(*(wrap(each if keepdim else each.squeeze(axis)) for each in (values, index)))
 
 

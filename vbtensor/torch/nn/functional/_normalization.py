@@ -162,7 +162,8 @@ def local_response_norm(
     x = input._in(order)
     squares = vb.pad(x * x, [(0, 0)] * (x.ndim - 1) + [(size // 2, (size - 1) // 2)])
     total = sum(squares[..., start : start + x.shape[-1]] for start in range(size))
-    return wrap(x / (total * (alpha / size) + k) ** beta, order)
+    base = total * (alpha / size) + k  # XLA takes a power one value at a time
+    return wrap(x * vb.exp(-beta * vb.log(base)) if k > 0 and alpha >= 0 else x / base**beta, order)
 
 
 @public
