@@ -84,28 +84,29 @@ def min(x: Array, *, axis: Axes, keepdims: bool) -> Array:
     return _kept(_extreme(jnp.min, x, axis), axis, keepdims)
 
 
-def _locate_plainly(x: Array, *, axis: int | None, keepdims: bool, sign: int) -> Array:
-    return (jnp.argmax if sign > 0 else jnp.argmin)(x, axis, keepdims=keepdims).astype(jnp.int32)
+def _ordering(name: str, plain: Callable[..., Array]) -> Tuned:
+    """A kernel of `native/order.cc`, which gives places."""
+
+    def in_cpp(x: Array, *, axis: int | None, sign: int, **options: bool) -> Any:
+        places = jax.eval_shape(partial(plain, axis=axis, sign=sign, **options), x)
+        outer, count = (1, x.size) if axis is None else (math.prod(x.shape[:axis]), x.shape[axis])
+        return native.call("order", name, places, x.reshape(outer, count, -1), sign=sign)
+
+    form = Form("cpu", in_cpp, lambda x, **_: 2**15 <= x.size < 2**31, "order", widens=True)
+    kernel = Tuned(name, plain, form, Form("cpu", plain))
+    kernel.constant()
+    return kernel
 
 
-def _locate_in_cpp(x: Array, *, axis: int | None, keepdims: bool, sign: int) -> Any:
-    axis = None if axis is None else axis % x.ndim
-    lanes = x.reshape(1, -1, 1) if axis is None else x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
-    places = jax.eval_shape(partial(_locate_plainly, axis=axis, keepdims=keepdims, sign=sign), x)
-    return native.call("argmax", "argmax", places, lanes, sign=sign)
-
-
-def _is_long(x: Array, **_: Any) -> bool:
-    return 2**15 <= x.size < 2**31
-
-
-_locate = Tuned(
+_locate = _ordering(
     "argmax",
-    _locate_plainly,
-    Form("cpu", _locate_in_cpp, _is_long, "argmax", widens=True),
-    Form("cpu", _locate_plainly),
+    lambda x, axis, keepdims, sign: (jnp.argmax if sign > 0 else jnp.argmin)(
+        x, axis, keepdims=keepdims
+    ).astype(jnp.int32),
 )
-_locate.constant()
+_sort = _ordering(
+    "argsort", lambda x, axis, sign: jnp.argsort(x, axis, stable=True, descending=sign < 0).astype(jnp.int32)
+)
 
 
 def argmax(x: Array, *, axis: int | None, keepdims: bool) -> Array:
@@ -238,7 +239,8 @@ def logsumexp(x: Array, *, axis: Axes, keepdims: bool) -> Array:
 
 
 def argsort(x: Array, *, axis: int, descending: bool) -> Array:
-    return jnp.argsort(x, axis, stable=True, descending=descending).astype(jnp.int32)
+    places: Array = _sort(x, axis=axis, sign=-1 if descending else 1)
+    return places
 
 
 def sort(x: Array, *, axis: int, descending: bool) -> Array:

@@ -13,6 +13,7 @@ from jax import Array
 from ..core.op import takes_complex
 from . import native
 from .precision import at_least_float32
+from .reductions import argmax
 from .tuned import Form, Tuned
 
 Taps = tuple[Any, Any]  # indices and weights, both (new length, taps)
@@ -118,8 +119,13 @@ def adaptive_max_pool(x: Array, *, sizes: tuple[int, ...]) -> Array:
     """From the last axis, so that the first cell in row order wins a tie."""
     dtype, x = x.dtype, at_least_float32(x)
     for axis, size in reversed(list(enumerate(sizes, 1))):
-        windows = jnp.take(x, _taps(Resizing(x.shape[axis], size, "area"))[0].astype(np.int32), axis)
-        x = jnp.take_along_axis(windows, windows.argmax(axis + 1, keepdims=True), axis + 1).squeeze(axis + 1)
+        if x.shape[axis] % size:
+            windows = jnp.take(x, _taps(Resizing(x.shape[axis], size, "area"))[0].astype(np.int32), axis)
+        else:
+            windows = x.reshape(*x.shape[:axis], size, x.shape[axis] // size, *x.shape[axis + 1 :])
+        x = jnp.take_along_axis(windows, argmax(windows, axis=axis + 1, keepdims=True), axis + 1).squeeze(
+            axis + 1
+        )
     return x.astype(dtype)
 
 

@@ -1,13 +1,17 @@
 """Quantiles and distances."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from . import native
 from .precision import rounded_once
-from .reductions import norm
+from .reductions import norm, sort
+from .tuned import Form, Tuned
+from .two_passes import two_passes
 
 _BLOCK = 2**22  # differences that `cdist` holds at once
 
@@ -16,7 +20,7 @@ def quantile(rows: Array, lower: Array, upper: Array, share: Array) -> Array:
     """Between the values of ranks `lower` and `upper` in each row. A row with a NaN gives NaN."""
 
     def between(rows: Array) -> Array:
-        ordered = jnp.sort(rows)
+        ordered = sort(rows, axis=rows.ndim - 1, descending=False)
         low, high = ordered[..., lower], ordered[..., upper]
         weight = share.astype(rows.dtype)
         # Not `low + weight * (high - low)`, which overflows, and is NaN beside an infinity.
@@ -27,8 +31,7 @@ def quantile(rows: Array, lower: Array, upper: Array, share: Array) -> Array:
     return rounded_once(between)(rows)
 
 
-@rounded_once
-def cdist(a: Array, b: Array, *, order: float) -> Array:
+def _distances(a: Array, b: Array, *, order: float) -> Array:
     """From differences. Through a matrix product, near points would lose half their digits."""
 
     def distances(point: Array) -> Array:
@@ -40,3 +43,48 @@ def cdist(a: Array, b: Array, *, order: float) -> Array:
     if len(points) <= rows:
         return jnp.moveaxis(jax.vmap(distances)(points), 0, -2)
     return jnp.moveaxis(lax.map(jax.checkpoint(distances), points, batch_size=rows), 0, -2)
+
+
+def _forward(a: Array, b: Array) -> Any:
+    lengths = native.call(
+        "distances", "distances", jax.ShapeDtypeStruct((*a.shape[:2], b.shape[1]), a.dtype), a, b.mT
+    )
+    return [lengths, lengths]
+
+
+def _backward(a: Array, b: Array, lengths: Array, grad: Array) -> list[Array]:
+    return [
+        native.call("distances", "distances_backward", own, slope, others, own, apart)
+        for slope, others, own, apart in [(grad, b, a, lengths), (grad.mT, a, b, lengths.mT)]
+    ]
+
+
+_passes = two_passes(
+    "distances",
+    lambda a, b: [_distances(a, b, order=2)] * 2,
+    Form("cpu", _forward, source="distances"),
+    _backward,
+    inputs=2,
+)
+
+
+def _in_cpp(a: Array, b: Array, *, order: float) -> Any:
+    (lengths,) = _passes(*(x.reshape(-1, *x.shape[-2:]) for x in (a, b)))
+    return lengths.reshape(*a.shape[:-1], b.shape[-2])
+
+
+def _suits_cpp(a: Array, b: Array, *, order: float) -> bool:
+    is_alike = (a.shape[:-2], a.shape[-1]) == (
+        b.shape[:-2],
+        b.shape[-1],
+    ) and a.dtype == b.dtype == jnp.float32
+    return order == 2 and is_alike and a.size * b.shape[-2] >= 2**16
+
+
+_cdist = Tuned("cdist", _distances, Form("cpu", _in_cpp, _suits_cpp, "distances", whole=True))
+
+
+@rounded_once
+def cdist(a: Array, b: Array, *, order: float) -> Array:
+    lengths: Array = _cdist(a, b, order=order)
+    return lengths

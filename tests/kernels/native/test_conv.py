@@ -1,14 +1,16 @@
 """The C++ convolution against the definition in NumPy."""
 
 import re
+from functools import partial
 
 import jax
 import numpy as np
 import pytest
 
 from vbtensor.kernels import conv
-from vbtensor.kernels.conv import Geometry
+from vbtensor.kernels.conv import Geometry, table
 from vbtensor.kernels.conv.layer import Layer
+from vbtensor.kernels.tuned import always
 
 KERNELS = "conv2d conv2d_backward_input conv2d_backward_filter"
 SAME = ((1, 1), (1, 1))
@@ -33,11 +35,15 @@ LAYERS = {
 }
 
 
+def by_patches(form):
+    return "conv2d_backward_patches" in getattr(form.run, "args", ())
+
+
 @pytest.fixture
 def any_layer(monkeypatch):
     """The kernels must be right even where they are not the fastest."""
-    monkeypatch.setattr(Layer, "suits_cpp_direct", lambda _: True)
-    monkeypatch.setattr(Layer, "suits_cpp_input_gradient", lambda _: True)
+    others = [form for form in table.backward_input.forms if not by_patches(form)]
+    monkeypatch.setattr(table.backward_input, "forms", others)
     monkeypatch.setattr(Layer, "_is_scattered", lambda _: False)
     monkeypatch.setattr(Layer, "_is_dense", lambda _: False)  # or Winograd would come first
 
@@ -105,6 +111,7 @@ def test_the_three_kernels_follow_the_definition(name, any_layer, normal, native
         (5, 9, 7, 2),
         (6, 5, 2, 32),
         (7, 11, 19, 1),
+        (0, 3, 1, 1),
     ],
 )
 def test_narrow_groups_follow_the_definition_and_keep_bad_values_apart(
@@ -140,6 +147,28 @@ def test_few_outputs_follow_the_definition(size, outputs, geometry, normal, nati
         assert_close(natively("conv2d_backward_filter", all_three(geometry), x, filters, cotangent), expected)
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("name", [*LAYERS, *range(4)])
+def test_the_input_gradient_by_patches_follows_the_definition(
+    name, monkeypatch, normal, natively, assert_close
+):
+    form = [*filter(by_patches, table.backward_input.forms)][-1]
+    monkeypatch.setattr(table.backward_input, "forms", [form._replace(when=always)])
+    *shapes, geometry = LAYERS.get(name) or random_layer(name)
+    x, filters = normal(*shapes)
+    filters[0, 0, -1, 0] = np.inf
+    cotangent, (_, expected, _) = by_definition(x, filters, geometry, normal)
+    run = partial(conv.conv2d_backward_input, input_shape=x.shape, geometry=geometry)
+    assert_close(natively("conv2d_backward_patches", run, cotangent, filters), expected)
+
+
+def test_a_filter_as_wide_as_the_image_spends_nothing_on_padding(natively):
+    """As in a CNN over word vectors, where XLA's form takes a hundred times as long."""
+    run = partial(conv.conv2d_backward_input, input_shape=(2, 9, 128, 1), geometry=Geometry())
+    found = natively("conv2d_backward_patches", run, np.ones((2, 7, 1, 5), "f"), np.ones((3, 128, 1, 5), "f"))
+    np.testing.assert_array_equal(found[1, :, 77, 0], [5, 10, 15, 15, 15, 15, 15, 10, 5])
+
+
 def test_a_pointwise_layer_is_a_product(normal, natively, assert_close):
     x, filters = normal((5, 13, 11, 37), (1, 1, 37, 43))
     cotangent, expected = by_definition(x, filters, Geometry(), normal)
@@ -163,7 +192,7 @@ def test_a_bad_weight_reaches_only_the_cells_under_it(value, kernel, normal, nat
 
 @pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("value", [np.inf, np.nan])
-def test_a_bad_pixel_reaches_only_the_results_that_read_it(value, normal, natively, assert_close):
+def test_a_bad_pixel_reaches_only_the_results_that_read_it(value, any_layer, normal, natively, assert_close):
     *shapes, geometry = LAYERS["several images a chunk"]
     x, filters = normal(*shapes)
     x[7, 0, 5, 1] = value

@@ -86,7 +86,8 @@ def test_a_convolution(kernel, x, filters, geometry, bad):
     if bad:
         arrays[0][0, 4, 4, 1] = bad
     run = partial(both_passes, lambda x, filters: conv.conv2d(x, filters, None, geometry))
-    check(f"{kernel} {kernel}_backward_input {kernel}_backward_filter", run, *arrays)
+    to_images = f"{kernel}_backward_input" if x[3] > 8 else ""  # that of a few channels is widened first
+    check(f"{kernel} {to_images} {kernel}_backward_filter", run, *arrays)
 
 
 def test_an_infinite_weight_reaches_only_the_cells_that_it_meets():

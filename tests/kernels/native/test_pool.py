@@ -18,6 +18,9 @@ from vbtensor.kernels.pool import Window
         (Window((3, 2), (1, 3), ((2, 0), (1, 1))), 16),
         (Window((1, 2), (3, 4)), 37),
         (Window((11, 11), (2, 3), ((3, 5), (0, 2))), 17),
+        (Window((13, 13), (1, 1), ((6, 6), (6, 6))), 19),
+        (Window((5, 6), (2, 1), ((1, 0), (0, 2))), 1),
+        (Window((13, 14), (13, 14)), 3),
     ],
 )
 def test_maxima_winners_and_gradients_agree_among_ties_nan_and_infinity(

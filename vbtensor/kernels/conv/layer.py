@@ -105,15 +105,10 @@ class Layer(NamedTuple):
         return self.geometry.groups == 1 and self.filters[3] >= 32 and not 4 < self.filters[2] < 32
 
     def suits_cpp_groups(self) -> bool:
-        """Enough channels to fill a vector, in groups so narrow that a copy for each member is cheap."""
+        """Groups so narrow that a copy for each member is cheap."""
         members = self.filters[2], self.filters[3] // self.geometry.groups
         work = math.prod(self.y[:3]) * math.prod(self.filters)
-        narrow = (
-            self.geometry.groups > 1
-            and min(members) < FEW_CHANNELS
-            and max(members) <= 32
-            and min(self.x[3], self.y[3]) >= FEW_CHANNELS
-        )
+        narrow = self.geometry.groups > 1 and min(members) < FEW_CHANNELS and max(members) <= 32
         return narrow and work >= 2**16 and not self._is_scattered()
 
     def _is_scattered(self) -> bool:
@@ -132,9 +127,10 @@ class Layer(NamedTuple):
         is_narrow = groups > 1 and min(self.filters[2], self.filters[3] // groups) < FEW_CHANNELS
         return not (is_narrow or is_beaten or self._is_scattered())
 
-    def suits_cpp_input_gradient(self) -> bool:
-        """Patches in XLA fill the vectors better for a few channels, and waste no products on padding."""
-        (rows, columns, inputs, _), (_, height, width, _) = self.filters, self.y
+    def suits_cpp_patches(self) -> bool:
+        """For the input gradient. As a correlation it would be mostly padding, or leave most lanes idle."""
+        (*_, inputs, outputs), (_, height, width, _) = self.filters, self.y
         shrinks = math.prod(self.x[1:3]) > 4 * height * width * math.prod(self.geometry.stride)
-        is_thin = self.is_strided() and (inputs < FEW_CHANNELS or (rows * columns == 1 and inputs >= 128))
-        return self.suits_cpp_direct() and not shrinks and not is_thin
+
+        is_thin = self.geometry.groups == 1 and inputs <= FEW_CHANNELS <= outputs
+        return shrinks or is_thin

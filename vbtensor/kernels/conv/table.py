@@ -73,10 +73,10 @@ _IN_CPP = [
     _Row("winograd", Layer.suits_cpp_winograd, [f"winograd_{name}" for name in _NAMES]),
     _Row("product", Layer.is_a_product, [
         _pointwise_forward, _pointwise_backward_input, _pointwise_backward_filter], always),
+    _Row("conv", Layer.suits_cpp_patches, [None, "conv2d_backward_patches", None]),
     _Row("grouped", Layer.suits_cpp_groups, [f"grouped_{name}" for name in _NAMES], always),
     _Row("conv", Layer.has_few_outputs, [_folded_forward, None, _exchanged_backward_filter]),
-    _Row("conv", Layer.suits_cpp_direct, [_NAMES[0], None, _NAMES[2]], Layer.is_one_wide_product),
-    _Row("conv", Layer.suits_cpp_input_gradient, [None, _NAMES[1], None], Layer.is_one_wide_product),
+    _Row("conv", Layer.suits_cpp_direct, _NAMES, Layer.is_one_wide_product),
 ]
 _IN_XLA = [
     _Row("xla", always, _PLAIN),

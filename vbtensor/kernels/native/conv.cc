@@ -117,6 +117,52 @@ KERNEL(conv2d_backward_input) {
   repair_input_gradient(call);
 }
 
+#ifndef HALVES
+// The same by the definition: one product gives the gradients of whole patches, which are added where they
+// lie. The vectors run along a patch, so a few channels fill them, and no product is spent on padding.
+KERNEL(conv2d_backward_patches) {
+  constexpr Index kPixels = 24;
+  const Array grad = call.operand(0), filters = call.operand(1), x = call.result(0);
+  const Axis down = forward_axis(call, 0, x, grad, filters), across = forward_axis(call, 1, x, grad, filters);
+  const Index groups = call.option("groups"), inputs = filters.shape(2), outputs = grad.shape(3) / groups,
+              columns = filters.shape(1), depth = filters.size() / grad.shape(3),
+              each = down.count * across.count, dilation = call.option("dilation", 1);
+  const Offsets along = steps(outputs, 1), rows = steps(kPixels, grad.shape(3)),
+                targets = steps(kPixels, whole_vectors(depth));
+  const Steps cells = steps_of(x);
+  const bool is_joined = groups == 1 && dilation == 1;  // whether a row of taps lies in one run
+  std::deque<Right> weights;
+  for (Index group = 0; group < groups; ++group)
+    weights.emplace_back(outputs, depth)
+        .fill(call, filters.data() + group * outputs, along.data(), grad.shape(3));
+  auto add = [&](const real* patch, Index pixel, real* image) {
+    const Index top = pixel / across.count * down.stride,
+                left = pixel % across.count * across.stride + across.taps[0];
+    const Index first = divide_up(max<Index>(-left, 0), dilation),
+                end = min(columns, divide_up(max<Index>(across.size - left, 0), dilation));
+    const Index run = is_joined ? end - first : 1;
+    for (Index tap : down.taps) {
+      for (Index j = first; top + tap >= 0 && top + tap < down.size && j < end; j += run)
+        add_rows(patch + j * inputs, 1, run * inputs,
+                 image + (top + tap) * cells.row + (left + j * dilation) * cells.pixel);
+      patch += columns * inputs;
+    }
+  };
+  call.parallel(x.shape(0), kPixels / each, [&](Index begin, Index end) {
+    std::fill(x.data() + begin * cells.image, x.data() + end * cells.image, 0);
+    Scratch patches(kPixels * whole_vectors(depth));
+    for (Index first = begin * each; first < end * each; first += kPixels)
+      for (Index group = 0, count = min(kPixels, end * each - first); group < groups; ++group) {
+        multiply({grad.data() + first * grad.shape(3) + group * outputs, rows.data(), along.data()},
+                 weights[group], {patches, targets.data()}, count, outputs);
+        for (Index i = 0; i < count; ++i)
+          add(patches + targets[i], (first + i) % each,
+              x.data() + (first + i) / each * cells.image + group * inputs);
+      }
+  });
+}
+#endif
+
 KERNEL(conv2d_backward_filter) {
   Array grad = call.operand(0), x = call.operand(1), filters = call.result(0);
 #ifndef HALVES

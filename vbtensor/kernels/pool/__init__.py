@@ -59,7 +59,7 @@ def _call(kernel: str, results: Any, window: Window, *operands: Array) -> Any:
 
 def _search_in_cpp(part: int, x: Array, *, window: Window) -> Any:
     """The maxima (0) or the winners (1). Where both are needed, XLA merges the two calls."""
-    results = [ShapeDtypeStruct(_pooled(x.shape, window), dtype) for dtype in (x.dtype, "int8")]
+    results = [ShapeDtypeStruct(_pooled(x.shape, window), dtype) for dtype in (x.dtype, window.winner)]
     return _call("max_pool2d", results, window, x)[part]
 
 
@@ -68,14 +68,16 @@ def _spread_in_cpp(grad: Array, winner: Array, *, shape: Shape, window: Window) 
 
 
 def _suits_cpp(x: Array, *_: Array, window: Window, **__: Shape) -> bool:
-    """A vector of channels, winners that fit a byte, and a cell in every window."""
+    """A cell in every window, and a vector of channels or a window too large to unroll."""
     filled = all(0 <= margin < window.size[i] for i in (0, 1) for margin in window.padding[i])
-    return filled and x.shape[3] >= 16 and math.prod(window.size) < 128
+    return filled and (x.shape[3] >= 16 or math.prod(window.size) > _MOST_SLICES)
 
 
 def _suits_cpp_alone(x: Array, *, window: Window) -> bool:
-    """XLA would write out a padded copy."""
-    return any(map(any, window.padding)) and _suits_cpp(x, window=window)
+    """XLA would write out a padded copy, or cannot unroll the window."""
+    return (any(map(any, window.padding)) or not _has_short_sides(x, window=window)) and _suits_cpp(
+        x, window=window
+    )
 
 
 def _has_short_sides(x: Array, *, window: Window) -> bool:
@@ -108,8 +110,18 @@ _spread = Tuned(
     Form("cpu", _spread_in_cpp, _suits_cpp, "pool"),
     Form("cpu", unrolled.spread, _overlaps_little),
 )
-_sum = Tuned("sum_pool2d", plain.sums, Form("cpu", unrolled.sums, _has_few_cells))
-_share = Tuned("sum_pool2d_backward", plain.share, Form("cpu", unrolled.spread, _overlaps_little))
+_sum = Tuned(
+    "sum_pool2d",
+    plain.sums,
+    Form("cpu", unrolled.sums, _has_few_cells),
+    Form("cpu", unrolled.large_sums, lambda x, window, shape: max(window.reach) > 1),
+)
+_share = Tuned(
+    "sum_pool2d_backward",
+    plain.share,
+    Form("cpu", unrolled.spread, _overlaps_little),
+    Form("cpu", partial(plain.share, sums=unrolled.large_sums)),
+)
 
 
 def _max_jvp(primals: tuple[Array], tangents: tuple[Array], *, window: Window) -> tuple[Array, Array]:

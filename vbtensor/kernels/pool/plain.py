@@ -1,6 +1,7 @@
 """Pooling as XLA's own ops."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -26,6 +27,11 @@ class Window(NamedTuple):
     def reach(self) -> Shape:
         """The most windows that a cell lies under, down and across."""
         return tuple(-(-self.size[i] // self.stride[i]) for i in (0, 1))
+
+    @property
+    def winner(self) -> str:
+        """The dtype of a cell's place in it."""
+        return "int8" if math.prod(self.size) < 128 else "int32"
 
 
 def max_pool2d_backward(grad_output: jax.Array, arg_max: jax.Array, input_shape: Shape) -> jax.Array:
@@ -91,7 +97,7 @@ def _maxima_jvp(window: Window, primals: Any, tangents: Any) -> Pair:
 def winners(x: jax.Array, *, window: Window) -> jax.Array:
     row, column = jnp.divmod(_search(x, window)[1], x.shape[2])
     down, across = row - corner(row.shape, 1, window), column - corner(row.shape, 2, window)
-    return (down * window.size[1] + across).astype(jnp.int8 if math.prod(window.size) < 128 else jnp.int32)
+    return (down * window.size[1] + across).astype(window.winner)
 
 
 def take(x: jax.Array, winner: jax.Array, *, shape: Shape, window: Window) -> jax.Array:
@@ -116,7 +122,9 @@ def sums(x: jax.Array, *, window: Window, **_: Shape) -> jax.Array:
     return total
 
 
-def share(grad: jax.Array, *, shape: Shape, window: Window) -> jax.Array:
+def share(
+    grad: jax.Array, *, shape: Shape, window: Window, sums: Callable[..., jax.Array] = sums
+) -> jax.Array:
     """Give each window's gradient to all of its cells: a sum over windows of the gradient, spread out."""
     size, stride, padding = window
     margins = [

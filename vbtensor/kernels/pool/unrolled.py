@@ -13,6 +13,7 @@ from jax import lax
 
 from ..precision import at_least_float32
 from ..windows import Geometry, Shape, pad, slide, unfold
+from . import plain
 from .plain import Window, corner, lowest
 
 
@@ -33,6 +34,13 @@ def maxima(x: jax.Array, *, window: Window) -> jax.Array:
 
 def sums(x: jax.Array, *, window: Window, **_: Shape) -> jax.Array:
     return _unrolled(x, 0, jnp.add, window)
+
+
+def large_sums(x: jax.Array, *, window: Window, **_: Shape) -> jax.Array:
+    """Down and then across too, for windows too large to unroll."""
+    size, stride, padding = window
+    x = plain.sums(x, window=Window((size[0], 1), (stride[0], 1), (padding[0], (0, 0))))
+    return plain.sums(x, window=Window((1, size[1]), (1, stride[1]), ((0, 0), padding[1])))
 
 
 def winners(x: jax.Array, *, window: Window) -> jax.Array:

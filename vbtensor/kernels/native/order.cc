@@ -1,5 +1,5 @@
-// Where (outer, count, inner) has its largest value along the middle axis, or with a `sign` of -1 its least.
-// The first wins a tie, and NaN wins over numbers.
+// The order of (outer, count, inner) along the middle axis, or with a `sign` of -1 the reverse. Equal values
+// keep their places, and NaN counts as the largest, but is the argmin too.
 #include "simd.h"
 
 namespace {
@@ -53,6 +53,31 @@ KERNEL(argmax) {
           leaders[i / kLanes].see(sign * load(from + i, n), Integers{} + Integer(k));
         });
       for (Index i = 0; i < width; ++i) to[i] = leaders[i / kLanes].place[i % kLanes];
+    }
+  });
+}
+
+// Each value becomes an integer of the same rank, with its place in the lower bits.
+KERNEL(argsort) {
+  using Key = std::conditional_t<kDouble, __int128, std::int64_t>;
+  constexpr Integer kMost = std::numeric_limits<Integer>::max();
+  const Array x = call.operand(0);
+  const Index count = x.shape(1), inner = x.shape(2);
+  const Integer sign = call.option("sign");
+  call.parallel(x.shape(0) * inner, 4096 / count, [&](Index begin, Index end) {
+    std::vector<Key> keys(count);
+    for (Index lane = begin; lane < end; ++lane) {
+      const Index first = lane / inner * count * inner + lane % inner;
+      for (Index i = 0; i < count; ++i) {
+        const real value = x.data()[first + i * inner];
+        Integer bits;
+        std::memcpy(&bits, &value, sizeof bits);
+        const Integer rank = value != value ? kMost : value == 0 ? 0 : bits < 0 ? -(bits & kMost) : bits;
+        keys[i] = Key(sign * rank) * (Key(1) << 32) + i;
+      }
+      std::sort(keys.begin(), keys.end());
+      for (Index i = 0; i < count; ++i)
+        call.result(0).data<std::int32_t>()[first + i * inner] = std::int32_t(keys[i]);
     }
   });
 }
