@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..core.op import takes_complex
-from . import dense
+from . import contraction, dense
 from .elementwise import add
 from .endings import NO_ENDING, Ending, takes_endings
 from .tuned import Form, Tuned
@@ -14,6 +14,9 @@ from .tuned import Form, Tuned
 
 @takes_complex
 def matmul(a: Array, b: Array) -> Array:
+    if b.ndim > 2:
+        y: Array = contraction.batched(a, b)
+        return y
     if a.ndim <= 2 or b.ndim != 2:
         return jnp.matmul(a, b)
     # As one 2-D product. On a CPU, XLA transposes both operands for the gradient of the N-D form.
@@ -45,4 +48,5 @@ def linear(
 
 @takes_complex
 def einsum(*operands: Array, subscripts: str) -> Array:
-    return jnp.einsum(subscripts, *operands)
+    y: Array = contraction.einsum(*operands, subscripts=subscripts)
+    return y

@@ -69,15 +69,15 @@ _passes = two_passes(
 
 
 def _in_cpp(a: Array, b: Array, *, order: float) -> Any:
-    (lengths,) = _passes(*(x.reshape(-1, *x.shape[-2:]) for x in (a, b)))
-    return lengths.reshape(*a.shape[:-1], b.shape[-2])
+    batch = jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    (lengths,) = _passes(
+        *(jnp.broadcast_to(x, batch + x.shape[-2:]).reshape(-1, *x.shape[-2:]) for x in (a, b))
+    )
+    return lengths.reshape(*batch, *lengths.shape[1:])
 
 
 def _suits_cpp(a: Array, b: Array, *, order: float) -> bool:
-    is_alike = (a.shape[:-2], a.shape[-1]) == (
-        b.shape[:-2],
-        b.shape[-1],
-    ) and a.dtype == b.dtype == jnp.float32
+    is_alike = a.shape[-1] == b.shape[-1] and a.dtype == b.dtype == jnp.float32
     return order == 2 and is_alike and a.size * b.shape[-2] >= 2**16
 
 

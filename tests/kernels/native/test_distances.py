@@ -30,3 +30,11 @@ def test_near_equal_huge_and_bad_points_keep_their_distances(batch, rows, others
     np.testing.assert_allclose(y, lengths, rtol=2e-7)
     np.testing.assert_allclose(d_a, pulls.sum(-2), atol=1e-5)
     np.testing.assert_allclose(d_b, -pulls.sum(-3), atol=1e-5)
+
+
+def test_batches_broadcast(natively):
+    rng = np.random.default_rng(0)
+    arrays = [rng.standard_normal(shape, "float32") for shape in ((3, 1, 70, 9), (2, 50, 9), (3, 2, 70, 50))]
+    expected = jax.vmap(both_passes)(*(each[None] for each in arrays))
+    for found, wanted in zip(natively("distances", both_passes, *arrays), expected, strict=True):
+        np.testing.assert_allclose(found, wanted[0], atol=2e-5)

@@ -34,6 +34,8 @@ gradients(vb.randn(9, 29, 29, 3), vb.randn(3, 3, 100, 32))
 results = [p.grad for p in model.parameters()]
 with vb.no_grad():
     results += [vb.jit(model.images.eval())(vb.randn(9, 29, 29, 3))]
+results += [vb.randn(n, 70, 900) @ vb.randn(n, 900, 50) for n in (2, 9)]
+results += [layers.LSTM(8, 520)(vb.randn(9, 8, 8))[0].detach()]
 results += [vb.jacobi_stencil7(vb.randn(70, 45, 50), None, None, 1, 0, 19)]
 print(hashlib.sha256(b"".join(x.numpy().tobytes() for x in results)).hexdigest())
 """

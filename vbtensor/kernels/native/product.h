@@ -100,6 +100,13 @@ struct Product {
     });
   }
 
+#ifndef HALVES
+  // On this thread, as one of many small ones.
+  void run_alone() const {
+    run_here(c, nullptr, [](Index, const real*) {});
+  }
+#endif
+
  private:
   static constexpr bool kRounds = !std::is_same_v<stored, real>;
   static constexpr Index kWidth = kPanel * kLanes;
