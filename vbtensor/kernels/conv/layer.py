@@ -98,7 +98,7 @@ class Layer(NamedTuple):
         """As a decoder's last layer has. They would leave most lanes of a vector idle."""
         _, columns, inputs, outputs = self.filters
         is_large = self.plan.family != "xla" and self.geometry.groups == 1
-        return is_large and not self.is_strided() and columns > 1 and outputs <= 4 and inputs >= 16
+        return is_large and not self.is_strided() and 1 < columns <= 16 and outputs <= 4 and inputs >= 16
 
     def is_one_wide_product(self) -> bool:
         """In bfloat16 the patches are packed, which takes a few vectors of channels to repay."""

@@ -2,7 +2,7 @@
 //
 // The weight, their second operand, is packed once, where XLA packs it at every step. Sequences do not depend
 // on each other, so each thread takes its own through all the steps and never waits. `live` is 0 past the end
-// of a sequence. A weight too large for a thread's cache is shared out instead, and the threads meet at every
+// of a sequence. A weight too large for a thread's cache is shared out instead, and threads meet at each
 // step.
 #pragma once
 

@@ -1,5 +1,5 @@
-// Resizing the middle axis of (outer, old, inner), by (new, taps) indices and weights. A weight of 0 reads
-// nothing.
+// Resizing the middle axis of (outer, old, inner), by (new, taps) indices and weights.
+// A weight of 0 reads nothing.
 #include "simd.h"
 
 KERNEL(resize) {

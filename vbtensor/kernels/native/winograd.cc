@@ -275,8 +275,7 @@ real sum_by_chunks(const Call& call) {
   return largest(x_peaks) * largest(grad_peaks);
 }
 
-// The same for wide layers. Many tiles are transformed at once, and a task sums them for a block of the
-// filters.
+// The same for wide layers. Many tiles are transformed at once, and a task sums a block of the filters.
 real sum_by_blocks(const Call& call) {
   Array grad = call.operand(0), x = call.operand(1), filters = call.result(0);
   const Index inputs = x.shape(3), outputs = grad.shape(3), count = Tiles(grad, grad, 4, 0, 0).count();
