@@ -17,7 +17,7 @@ def matmul(a: Array, b: Array) -> Array:
     if b.ndim > 2:
         y: Array = contraction.batched(a, b)
         return y
-    if a.ndim <= 2 or b.ndim != 2:
+    if a.ndim <= 2 or b.ndim < 2:
         return jnp.matmul(a, b)
     # As one 2-D product. On a CPU, XLA transposes both operands for the gradient of the N-D form.
     rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])

@@ -70,9 +70,13 @@ def _transposed(taps: Taps, old: int) -> Taps:
     return indices, weights
 
 
+def _taps_for(resizing: Resizing, back: bool) -> Taps:
+    return _transposed(_taps(resizing), resizing.old) if back else _taps(resizing)
+
+
 def _gather(x: Array, *, axis: int, resizing: Resizing, back: bool) -> Array:
     """Not a matrix product, whose zeros would spread a NaN along the whole axis."""
-    indices, weights = _transposed(_taps(resizing), resizing.old) if back else _taps(resizing)
+    indices, weights = _taps_for(resizing, back)
     weights = weights.astype(x.dtype).reshape(*weights.shape, *[1] * (x.ndim - axis - 1))
 
     def term(tap: Any) -> Array:
@@ -85,7 +89,7 @@ def _gather(x: Array, *, axis: int, resizing: Resizing, back: bool) -> Array:
 
 
 def _gather_in_cpp(x: Array, *, axis: int, resizing: Resizing, back: bool) -> Any:
-    indices, weights = _transposed(_taps(resizing), resizing.old) if back else _taps(resizing)
+    indices, weights = _taps_for(resizing, back)
     result = jax.ShapeDtypeStruct((*x.shape[:axis], len(indices), *x.shape[axis + 1 :]), x.dtype)
     lanes = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
     return native.call("resample", "resize", result, lanes, jnp.int32(indices), jnp.asarray(weights, x.dtype))

@@ -6,12 +6,8 @@ import jax
 import numpy as np
 import pytest
 
+from tests.kernels.native.test_dense import both_passes
 from vbtensor.kernels import linalg
-
-
-def both_passes(product, a, b, grad):
-    y, pull_back = jax.vjp(product, a, b)
-    return y, *pull_back(grad)
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from tests.kernels.native.test_dense import both_passes
 from vbtensor.core.context import Mode
 from vbtensor.kernels import conv, dense, gates, linalg, native, norm
 from vbtensor.kernels.conv import Geometry
@@ -16,11 +17,6 @@ from vbtensor.kernels.endings import Ending
 def halves(*shapes):
     rng = np.random.default_rng(0)
     return [rng.standard_normal(shape).astype(jnp.bfloat16) for shape in shapes]
-
-
-def both_passes(run, *arrays):
-    y, pull_back = jax.vjp(run, *arrays[:-1])
-    return y, *pull_back(arrays[-1])
 
 
 def check(kernels, function, *arrays, oracle=None, inner=1e-5):

@@ -7,6 +7,7 @@ derivatives of each are the other two, to any order.
 
 from jax import Array
 
+from ..endings import NO_ENDING
 from ..windows import Geometry, Shape
 from . import table
 from .finishing import apart, finished
@@ -19,7 +20,10 @@ __all__ = ["Geometry", "add_bias"]
 def conv2d(x: Array, filters: Array, bias: Array | None, geometry: Geometry) -> Array:
     """Cross-correlate `x` with `filters`, reading zeros outside the image."""
     layer = Layer(x.shape, filters.shape, geometry)
-    return apart(x, filters, layer=layer) if bias is None else finished(x, filters, bias, layer=layer)
+    if bias is None:
+        return apart(x, filters, layer=layer)
+    y: Array = finished(x, filters, bias, (), None, NO_ENDING, layer=layer, eps=0)
+    return y
 
 
 def conv2d_backward_input(

@@ -13,24 +13,7 @@ from ..endings import NO_ENDING, Ending, shows_in_result
 from ..norm import batch_norm
 from ..tuned import Form, Tuned, always, derived
 from .layer import Layer
-from .table import add_bias, forward, run_cpp
-
-
-def finished(
-    x: Array,
-    filters: Array,
-    bias: Array | None,
-    norm: Sequence[Any] = (),
-    skip: Any = None,
-    ending: Ending = NO_ENDING,
-    *,
-    layer: Layer,
-    eps: float = 0,
-) -> Array:
-    """`norm` is empty, or has the running mean and variance, the weight and the bias."""
-    is_alike = skip is None or (jnp.shape(skip), jnp.result_type(skip)) == (layer.y, x.dtype)
-    y: Array = (_finished if is_alike else apart)(x, filters, bias, norm, skip, ending, layer=layer, eps=eps)
-    return y
+from .table import add_bias, cpp_forms, forward, run_cpp
 
 
 def apart(
@@ -44,6 +27,7 @@ def apart(
     layer: Layer,
     eps: float = 0,
 ) -> Array:
+    """`norm` is empty, or has the running mean and variance, the weight and the bias."""
     y = add_bias(forward(x, filters, layer=layer), bias)
     y = batch_norm(y, *norm, eps=eps) if norm else y
     return ending(y if skip is None else add(y, skip))
@@ -76,11 +60,7 @@ def _forms(source: str, when: Callable[[Layer], bool], halves: Callable[[Layer],
     def fits(x: Array, *_: Any, layer: Layer, eps: float) -> bool:
         return x.shape == layer.x and when(layer)
 
-    def fits_halves(x: Array, *_: Any, layer: Layer, eps: float) -> bool:
-        return x.dtype == jnp.bfloat16 and fits(x, layer=layer, eps=eps) and bool(halves and halves(layer))
-
-    form = Form("cpu", partial(_in_cpp, source), fits, source, widens=True)
-    return [form._replace(when=fits_halves, halves=True), form]
+    return cpp_forms(source, partial(_in_cpp, source), fits, halves)
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], **options: Any) -> Any:
@@ -88,11 +68,12 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], **options: Any) -> Any
     norm, skip, ending = primals[3:]
     if norm or skip is not None or not shows_in_result(ending.kind):
         return derived(apart, primals, tangents, **options)
-    y = _finished(*primals, **options)
+    y = finished(*primals, **options)
     return y, jax.jvp(ending, (y,), derived(apart, primals[:3], tangents[:3], **options)[1:])[1]
 
 
-_finished = Tuned(
+# It takes every operand of `apart`. A skip must have the shape and dtype of the result.
+finished = Tuned(
     "finished_conv2d",
     apart,
     *_forms("winograd", Layer.suits_cpp_winograd, None),
@@ -104,4 +85,4 @@ _finished = Tuned(
     ),
     Form("cpu", apart),
 )
-_finished.rule(_jvp)
+finished.rule(_jvp)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 from jax import Array
 
 from ...core.rewrites import fuses
@@ -10,7 +11,7 @@ from ..endings import NO_ENDING, Ending, takes_endings
 from ..norm import batch_norm
 from ..windows import Geometry
 from . import add_bias, conv2d
-from .finishing import finished
+from .finishing import apart, finished
 from .layer import Layer
 
 # A bias and a ReLU keep the order of a channel's values, so they can follow the pool, where there are fewer.
@@ -52,6 +53,7 @@ def _conv2d_batch_norm_add(
 ) -> Array:
     """`rest` is the running statistics, weight and bias of any norm, and then the skip or None."""
     *norm, skip = rest
-    return finished(
-        x, filters, bias, norm, skip, ending, layer=Layer(x.shape, filters.shape, geometry), eps=eps
-    )
+    layer = Layer(x.shape, filters.shape, geometry)
+    is_alike = skip is None or (jnp.shape(skip), jnp.result_type(skip)) == (layer.y, x.dtype)
+    y: Array = (finished if is_alike else apart)(x, filters, bias, norm, skip, ending, layer=layer, eps=eps)
+    return y

@@ -131,6 +131,5 @@ class Layer(NamedTuple):
         """For the input gradient. As a correlation it would be mostly padding, or leave most lanes idle."""
         (*_, inputs, outputs), (_, height, width, _) = self.filters, self.y
         shrinks = math.prod(self.x[1:3]) > 4 * height * width * math.prod(self.geometry.stride)
-
         is_thin = self.geometry.groups == 1 and inputs <= FEW_CHANNELS <= outputs
         return shrinks or is_thin

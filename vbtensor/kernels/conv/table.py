@@ -111,6 +111,19 @@ def run_cpp(source: str, kernel: str, part: int, *arrays: Array, layer: Layer, *
     )
 
 
+def cpp_forms(
+    source: str, run: Any, fits: Callable[..., bool], halves: Callable[[Layer], bool] | None
+) -> list[Form]:
+    """A kernel on bfloat16 as it is, where `halves` says so, and then on any dtype."""
+
+    def fits_halves(first: Array, *others: Any, layer: Layer, **options: Any) -> bool:
+        is_half = first.dtype == jnp.bfloat16
+        return is_half and fits(first, *others, layer=layer, **options) and bool(halves and halves(layer))
+
+    form = Form("cpu", run, fits, source, widens=True)
+    return [form._replace(when=fits_halves, halves=True), form]
+
+
 def _tuned(part: int) -> Tuned:
     """One column of the table as a kernel."""
 
@@ -129,18 +142,11 @@ def _tuned(part: int) -> Tuned:
     def in_cpp(source: str, form: Any) -> Any:
         return partial(run_cpp, source, form, part) if isinstance(form, str) else form
 
-    def fits_halves(row: _Row, a: Array, b: Array, *, layer: Layer) -> bool:
-        return (
-            a.dtype == jnp.bfloat16
-            and fits(row, a, b, layer=layer)
-            and bool(row.halves and row.halves(layer))
-        )
-
     forms = [
-        Form("cpu", in_cpp(row.family, form), partial(when, row), row.family, widens=True, halves=halves)
+        each
         for row in _IN_CPP
-        for when, halves in [(fits_halves, True), (fits, False)]
         if (form := row.forms[part])
+        for each in cpp_forms(row.family, in_cpp(row.family, form), partial(fits, row), row.halves)
     ]
     forms += [Form("cpu", in_xla(form), partial(fits, row)) for row in _IN_XLA if (form := row.forms[part])]
     return Tuned(_NAMES[part], _PLAIN[part], *forms)
